@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::{Mark, Record, Reject};
 use crate::monitor::{Count, Reporter, Sample};
-use crate::system::{System, create_folders_durably, failpoint, is_absent, safe_file_name};
+use crate::system::{System, create_folders, failpoint, is_absent, safe_file_name, sync_folders_above};
 
 const PREFIX: &str = "rejects/";
 
@@ -81,15 +81,18 @@ impl RejectLog {
         // Opened each time, so that an operator may move or remove it while the agent runs.
         let (disk, folder) = (&*self.system.disk, self.path.parent().context("a reject file lies in a folder")?);
         let write = || {
-            create_folders_durably(disk, folder)?;
+            create_folders(disk, folder)?;
             let mut file = disk.open_to_append(&self.path)?;
             file.append(&text)?;
             file.sync()?;
-            disk.sync_folder(folder)?;
-            disk.stamp(&self.path)
+            let length = disk.stamp(&self.path)?.size;
+            if length == text.len() as u64 {
+                sync_folders_above(disk, [&*self.path])?;
+            }
+            std::io::Result::Ok(length)
         };
         let (length, before) =
-            (write().with_context(|| format!("cannot write {}", self.path.display()))?.size, self.extent.get());
+            (write().with_context(|| format!("cannot write {}", self.path.display()))?, self.extent.get());
         failpoint("rejects.after_sync");
         let is_same_file = length == before.length + text.len() as u64;
         self.extent.set(Extent { length, sent: if is_same_file { before.sent } else { 0 } });

@@ -190,6 +190,9 @@ impl Supervisor {
         }
         let cursors = crew.disband();
         crew.site.ledger.close(&crew.channels, cursors)?;
+        if self.handle.stop_requests() == 0 {
+            crew.site.ledger.store().reclaim();
+        }
         for channel in crew.channels.iter().filter(|channel| channel.size() > 0) {
             let (name, events) = (channel.name(), channel.size());
             tracing::warn!("channel {name}: {events} events stay in the store for the next start");

@@ -156,7 +156,7 @@ impl Channel {
     /// An empty channel has room for any one block, so that nothing can wait for ever.
     pub fn reserve(self: &Arc<Self>, block: &Block) -> Result<Result<Room, NoRoom>> {
         let plan = self.plan();
-        if plan.is_durable && self.store.free_bytes()? < plan.free_space_floor {
+        if plan.is_durable && self.store.is_short_of_space(plan.free_space_floor)? {
             return Ok(Err(self.state.lock().refuse(NoRoom::DiskLow)));
         }
         let (events, bytes) = (block.events(), block.batch.memory() as u64);

@@ -53,7 +53,7 @@ settings! {
         checkpoint_dir: Option<PathBuf> = "checkpointDir",
         /// Sources wait while the channel holds this many events.
         capacity: Within<1, { u64::MAX }> = "capacity" or "1000000",
-        /// Sources wait while the store's disk has fewer bytes free.
+        /// Sources wait while the store's disk has fewer bytes free, or less than 64 MiB.
         free_space_floor: u64 = "minimumRequiredSpace" or "524288000",
         /// How bodies are stored. Not in Flume.
         compression: Compression = "compression" or "lz4",

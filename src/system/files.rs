@@ -1,5 +1,6 @@
 //! What sinks and sources need of a file system. Nothing is durable until the matching sync has returned.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -69,6 +70,11 @@ pub trait InputFile: Send {
 
     fn stamp(&self) -> io::Result<FileStamp>;
 
+    /// Makes durable what its writer has written so far.
+    fn sync_contents(&self) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Whether it is known to have no name left.
     fn is_deleted(&self) -> bool {
         false
@@ -113,19 +119,34 @@ pub fn safe_file_name(text: &str) -> String {
     if kept == text { kept } else { format!("{kept}~{:08x}", crc32fast::hash(text.as_bytes())) }
 }
 
-/// Creates `path` and its missing parents, and syncs the folder above each one that it creates.
-pub fn create_folders_durably(files: &dyn FileSystem, path: &Path) -> io::Result<()> {
+/// Creates `path` and its missing parents. None of them is durable before [`sync_folders_above`].
+pub fn create_folders(files: &dyn FileSystem, path: &Path) -> io::Result<()> {
     let Some(parent) = path.parent() else { return Ok(()) };
-    let parent = if parent.as_os_str().is_empty() { Path::new(".") } else { parent };
     let created = match files.create_folder(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            create_folders_durably(files, parent).and_then(|()| files.create_folder(path))
+            create_folders(files, parent).and_then(|()| files.create_folder(path))
         }
         created => created,
     };
-    match created {
-        Ok(()) => files.sync_folder(parent),
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-        Err(error) => Err(error),
-    }
+    created.or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
+}
+
+/// Makes the names of `paths` durable, with every folder on the way to them.
+///
+/// That a folder was there already proves nothing: whoever made it may have died, or not yet come to its sync.
+pub fn sync_folders_above<'a>(files: &dyn FileSystem, paths: impl IntoIterator<Item = &'a Path>) -> io::Result<()> {
+    let above: BTreeSet<_> = paths.into_iter().flat_map(|path| path.ancestors().skip(1)).collect();
+    // The way may lead through folders that are not the agent's, on file systems with nothing to sync.
+    let is_foreign = |error: &io::Error| {
+        use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+        matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput | Unsupported)
+    };
+    above.into_iter().try_for_each(|folder| {
+        let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
+        files.sync_folder(folder).or_else(|error| if is_foreign(&error) { Ok(()) } else { Err(error) })
+    })
+}
+
+pub fn create_folders_durably(files: &dyn FileSystem, path: &Path) -> io::Result<()> {
+    create_folders(files, path).and_then(|()| sync_folders_above(files, [path]))
 }

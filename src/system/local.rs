@@ -121,6 +121,14 @@ impl InputFile for File {
         self.metadata().map(stamp_of)
     }
 
+    fn sync_contents(&self) -> io::Result<()> {
+        match rustix::fs::fdatasync(self) {
+            // Its file system has nothing to sync.
+            Err(Errno::INVAL | Errno::ROFS | Errno::NOSYS | Errno::OPNOTSUPP) => Ok(()),
+            synced => Ok(synced?),
+        }
+    }
+
     fn is_deleted(&self) -> bool {
         self.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
     }

@@ -65,7 +65,7 @@ impl Blobs {
     }
 }
 
-fn masked_crc32c(bytes: &[u8]) -> u32 {
+pub(crate) fn masked_crc32c(bytes: &[u8]) -> u32 {
     static CRC: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISCSI);
     CRC.checksum(bytes).rotate_right(15).wrapping_add(0xA282_EAD8)
 }

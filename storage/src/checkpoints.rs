@@ -9,11 +9,14 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::{Error, Result};
+use crate::folder::sync;
+use crate::{Error, Folder, Result, replace_file};
 
 /// The oldest rows of the history go beyond this many.
 pub const MAX_HISTORY_ROWS: u64 = 20_000;
 
+/// The version of the folder, of sled's files and of the rows. A command may write them beside an older agent.
+const FORMAT: u32 = 1;
 const CACHE_BYTES: u64 = 4 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(2);
 
@@ -48,17 +51,22 @@ impl Checkpoints {
     /// Opens or creates the one in `store`, after waiting at most `patience` for its turn.
     pub fn open(store: &Path, patience: Duration) -> Result<Self> {
         let (folder, deadline) = (store.join("checkpoints"), Instant::now() + patience);
+        Folder::id_at(store)?;
+        refuse_newer(&folder)?;
         fs::create_dir_all(&folder).map_err(|error| Error::io("create", &folder, error))?;
         let queue = lock(&folder.join("queue"), deadline)?;
         let lock = lock(&folder.join("lock"), deadline)?;
         queue.unlock().map_err(|error| Error::io("unlock", &folder, error))?;
 
         let (path, mut set_aside) = (folder.join("sled"), None);
+        if !path.exists() {
+            create_sled(&folder, deadline)?;
+        }
         let db = match open_sled(&path, deadline) {
             Err(Error::Damaged(_)) => {
                 let aside = set_aside.insert(folder.join(format!("damaged-{:08x}", fastrand::u32(..))));
                 fs::rename(&path, aside).map_err(|error| Error::io("set aside", &path, error))?;
-                open_sled(&path, deadline)?
+                create_sled(&folder, deadline).and_then(|()| open_sled(&path, deadline))?
             }
             opened => opened?,
         };
@@ -112,8 +120,8 @@ impl Checkpoints {
     pub fn sync(&self) -> Result<()> {
         self.db.flush().map_err(|error| self.failed(error))?;
         // sled's flush is no fsync on Linux.
-        let sync = |name| File::open(self.folder.join(name))?.sync_all();
-        ["sled/db", "sled", ".", ".."].into_iter().try_for_each(sync).map_err(|error| self.failed(error))
+        let paths = ["sled/db", "sled", ".", ".."].map(|name| self.folder.join(name));
+        paths.iter().try_for_each(|path| sync(path)).map_err(|error| self.failed(error))
     }
 
     fn failed(&self, cause: impl std::fmt::Display) -> Error {
@@ -138,6 +146,29 @@ fn lock(path: &Path, deadline: Instant) -> Result<File> {
             Err(TryLockError::Error(error)) => return Err(Error::io("lock", path, error)),
         }
     }
+}
+
+fn refuse_newer(folder: &Path) -> Result<()> {
+    match fs::read_to_string(folder.join("format")).ok().and_then(|text| text.trim().parse().ok()) {
+        Some(found) if found > FORMAT => Err(Error::TooNew { folder: folder.to_owned(), found, known: FORMAT }),
+        _ => Ok(()),
+    }
+}
+
+/// sled never syncs the file of its settings, and will not open if that is torn. So a database is made aside.
+fn create_sled(folder: &Path, deadline: Instant) -> Result<()> {
+    let draft = folder.join("sled.new");
+    _ = fs::remove_dir_all(&draft);
+    let db = open_sled(&draft, deadline)?;
+    let finish = move || {
+        db.flush()?;
+        drop(db);
+        fs::read_dir(&draft)?.try_for_each(|entry| sync(&entry?.path()))?;
+        sync(&draft)?;
+        fs::rename(&draft, folder.join("sled"))?;
+        replace_file(&folder.join("format"), format!("{FORMAT}\n").as_bytes())
+    };
+    finish().map_err(|error| Error::io("create the checkpoints in", folder, error))
 }
 
 fn open_sled(path: &Path, deadline: Instant) -> Result<sled::Db> {

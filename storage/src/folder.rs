@@ -7,6 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use crate::layout::FORMAT;
+use crate::reserve::Reserve;
 use crate::rocks::Rocks;
 use crate::salvage::{Salvage, salvage};
 use crate::{Error, Result, Store};
@@ -53,12 +54,17 @@ impl Folder {
             let (database, path) = (database.display(), path.display());
             return Err(Error::Damaged(format!("{database} is gone. Restore it, or remove {path} to start afresh")));
         }
+        let reserve = Reserve::of(path);
+        reserve.spend_if_needed();
         // Events are for the agent's own user alone.
         for private in [&database, &path.join("rejects")] {
             let created = fs::DirBuilder::new().mode(0o700).recursive(true).create(private);
             created.map_err(|error| Error::io("create", private, error))?;
         }
+        // The names made here, and an identity whose maker died before its sync.
+        sync(path).map_err(|error| Error::io("sync", path, error))?;
         let store = Store::new(Box::new(Rocks::open(&database, known_id.is_none())?))?;
+        let store = store.on_disk(reserve, bytes_in(&database));
         let id = known_id.map_or_else(|| give_identity(path), Ok)?;
         Ok((Self { path: path.to_owned(), id, _lock: lock }, store))
     }
@@ -121,6 +127,15 @@ fn lock(folder: &Path) -> Result<File> {
     Ok(file)
 }
 
+fn bytes_in(folder: &Path) -> u64 {
+    fs::read_dir(folder).into_iter().flatten().filter_map(|entry| Some(entry.ok()?.metadata().ok()?.len())).sum()
+}
+
+/// Of a file or a folder.
+pub(crate) fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
 fn give_identity(folder: &Path) -> Result<StoreId> {
     let id = StoreId(fastrand::u64(..));
     for (name, text) in [("README.txt", NOTE.to_owned()), ("identity", format!("format {FORMAT}\nid {id}\n"))] {
@@ -137,5 +152,5 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
     file.write_all(bytes)?;
     file.sync_all()?;
     fs::rename(&draft, path)?;
-    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    path.parent().map_or(Ok(()), sync)
 }

@@ -16,6 +16,7 @@ mod folder;
 mod layout;
 mod log_check;
 mod ranges;
+mod reserve;
 mod rocks;
 mod salvage;
 mod store;

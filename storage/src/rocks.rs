@@ -7,10 +7,11 @@ use rocksdb::{
     ReadOptions, WriteBatch, WriteOptions,
 };
 
+use crate::log_check::{Flaw, hidden_flaws, trim_torn_writes};
 use crate::{Backend, Change, Error, Result, Visit};
 
 const REMEDY: &str = "`millrace channel salvage` keeps what can be read";
-const WRITE_BUFFER_BYTES: usize = 16 << 20;
+pub(crate) const WRITE_BUFFER_BYTES: usize = 16 << 20;
 
 pub(crate) struct Rocks {
     db: DB,
@@ -19,6 +20,14 @@ pub(crate) struct Rocks {
 
 impl Rocks {
     pub fn open(path: &Path, create: bool) -> Result<Self> {
+        let trim = || trim_torn_writes(path).map_err(|error| Error::io("recover", path, error));
+        match Self::open_as_it_is(path, create) {
+            Err(Error::Damaged(_)) if trim()? => Self::open_as_it_is(path, create),
+            opened => opened,
+        }
+    }
+
+    fn open_as_it_is(path: &Path, create: bool) -> Result<Self> {
         check_logs(path)?;
         let mut options = Options::default();
         options.create_if_missing(create);
@@ -68,8 +77,10 @@ impl Rocks {
 
 fn check_logs(path: &Path) -> Result<()> {
     // RocksDB gives the better message for a folder that cannot be read.
-    match crate::log_check::bad_types(path).unwrap_or_default().first() {
-        Some((file, offset)) => Err(Error::Damaged(format!("{}, at byte {offset}. {REMEDY}", file.display()))),
+    match hidden_flaws(path).unwrap_or_default().first() {
+        Some(Flaw { file, offset, .. }) => {
+            Err(Error::Damaged(format!("{}, at byte {offset}. {REMEDY}", file.display())))
+        }
         None => Ok(()),
     }
 }
@@ -116,7 +127,11 @@ impl Backend for Rocks {
     }
 
     fn free_bytes(&self) -> Result<u64> {
-        let disk = rustix::fs::statvfs(&self.path).map_err(|error| Error::io("measure", &self.path, error))?;
-        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+        free_bytes(&self.path)
     }
+}
+
+pub(crate) fn free_bytes(path: &Path) -> Result<u64> {
+    let disk = rustix::fs::statvfs(path).map_err(|error| Error::io("measure", path, error))?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
 }

@@ -50,7 +50,7 @@ pub(crate) fn salvage(folder: &Path, count_events: &dyn Fn(&[u8]) -> Option<u64>
         .into_iter()
         .try_for_each(|folder| fs::DirBuilder::new().mode(0o700).create(folder))
         .map_err(failed)?;
-    copy_database(&database, &scratch).and_then(|()| crate::log_check::disarm(&scratch)).map_err(failed)?;
+    copy_database(&database, &scratch).and_then(|()| crate::log_check::mend_hidden_flaws(&scratch)).map_err(failed)?;
     let (damaged, blobs) = (open_leniently(&scratch)?, Blobs::find(&database).map_err(failed)?);
     let queues = rebuild(&damaged, &blobs, &Rocks::open(&fresh, true)?, count_events)?;
     drop(damaged);

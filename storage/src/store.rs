@@ -4,11 +4,13 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::layout::{self, BLOCK, MARK};
+use crate::reserve::{RESERVE_BYTES, Reserve};
 use crate::writer::{Writer, visit_blocks};
 use crate::{Backend, BlockInfo, Commit, Error, Ranges, Result};
 
-/// Less than this is not worth a compaction.
+/// Less than this is not worth a compaction, unless it is more than this share of the free space.
 const RECLAIM_AFTER_BYTES: u64 = 64 << 20;
+const RECLAIM_AFTER_SHARE: u64 = 64;
 
 type Outcome = Arc<OnceLock<Result<Vec<u64>>>>;
 
@@ -19,6 +21,7 @@ pub struct Store {
     lobby: Mutex<Lobby>,
     group_written: Condvar,
     failure: OnceLock<Error>,
+    reserve: Option<Reserve>,
 }
 
 /// Commits that arrived while a group was being written. One of their threads writes them all next.
@@ -32,7 +35,16 @@ impl Store {
     /// The store that `backend` holds. Reads one record per queue, however long the backlog.
     pub fn new(backend: Box<dyn Backend>) -> Result<Self> {
         let writer = Mutex::new(Writer::load(&*backend)?);
-        Ok(Self { backend, writer, lobby: Mutex::default(), group_written: Condvar::new(), failure: OnceLock::new() })
+        let (lobby, group_written, failure, reserve) = Default::default();
+        Ok(Self { backend, writer, lobby, group_written, failure, reserve })
+    }
+
+    /// What its `file_bytes` hold beyond its blocks, an earlier run dropped and did not reclaim.
+    pub(crate) fn on_disk(mut self, reserve: Reserve, file_bytes: u64) -> Self {
+        let writer = self.writer.get_mut();
+        writer.dropped_bytes = file_bytes.saturating_sub(writer.queues.values().map(|queue| queue.kept_bytes).sum());
+        reserve.restore_if_affordable();
+        Self { reserve: Some(reserve), ..self }
     }
 
     /// Makes `commit` durable, sharing a sync with other threads' commits. Returns the first event number of each
@@ -131,14 +143,24 @@ impl Store {
         self.backend.free_bytes()
     }
 
+    /// Whether its disk has less free than `floor`, or than the store needs to deliver what it holds.
+    pub fn is_short_of_space(&self, floor: u64) -> Result<bool> {
+        Ok(self.free_bytes()? < floor.max(if self.reserve.is_some() { RESERVE_BYTES } else { 0 }))
+    }
+
     /// Gives back the space of dropped blocks, if there is much of it. Commits go on meanwhile.
     pub fn reclaim(&self) {
+        let enough = RECLAIM_AFTER_BYTES.min(self.free_bytes().unwrap_or(u64::MAX) / RECLAIM_AFTER_SHARE);
         let mut writer = self.writer.lock();
-        if writer.dropped_bytes >= RECLAIM_AFTER_BYTES {
+        let is_due = writer.dropped_bytes > enough;
+        if is_due {
             writer.dropped_bytes = 0;
-            drop(writer);
+        }
+        drop(writer);
+        if is_due {
             self.backend.reclaim();
         }
+        self.reserve.iter().for_each(Reserve::restore_if_affordable);
     }
 }
 

@@ -19,7 +19,7 @@ use super::{Layout, Target};
 use crate::event::{Mark, Record, Slice};
 use crate::monitor::Count;
 use crate::sink::{Parcel, Sink, SinkContext, Staged};
-use crate::system::{FileSystem, failpoint, is_absent};
+use crate::system::{FileSystem, failpoint, is_absent, sync_folders_above};
 pub use shared::PartitionFiles;
 
 /// Recovery on HDFS waits seconds for each lease, so more of it overlaps than of anything else.
@@ -138,6 +138,8 @@ impl Roller {
         self.is_holding |= changed.iter().any(|file| file.is_unsynced);
         self.due.extend(buckets.take_ended().map(|record| (record, false)));
         // A record that says "due" of a name that a power cut took away would pass for a published file.
+        sync_folders_above(files, new_names.iter().map(|(_, folder)| folder.as_path()))
+            .with_context(|| format!("cannot sync the way to {}{}", layout.target.url(), layout.fixed_folder()))?;
         self.sync_folders(new_names)?;
         Ok(receipt)
     }

@@ -15,7 +15,7 @@ use super::record::FileRecord;
 use crate::event::Slice;
 use crate::sink::serializer::Encoder;
 use crate::system::workers::{Outcome, Workers};
-use crate::system::{FileSystem, OutputFile, create_folders_durably, failpoint, is_absent};
+use crate::system::{FileSystem, OutputFile, create_folders, failpoint, is_absent};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -136,7 +136,7 @@ impl OpenFile {
         let path = self.record.in_use_path();
         let created = match files.create(&path) {
             Err(error) if is_absent(&error) => {
-                create_folders_durably(files, self.record.folder()).and_then(|()| files.create(&path))
+                create_folders(files, self.record.folder()).and_then(|()| files.create(&path))
             }
             created => created,
         };

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::settings::{Completion, Spool};
 use crate::monitor::Count;
 use crate::source::SourceContext;
-use crate::system::{FileStamp, InputFile, create_folders_durably, failpoint};
+use crate::system::{FileStamp, InputFile, create_folders, failpoint};
 
 /// A writer that paused may go on in a file that is marked. The last few are watched, so that this is reported.
 const WATCHED_FILES: usize = 32;
@@ -78,7 +78,9 @@ impl Completer {
         };
         let marked = marked.context("cannot mark it as done; give the agent the right to write in that folder")?;
         failpoint("spooldir.after_mark");
-        self.unsynced_folders.extend(marked.parent().map(Path::to_owned));
+        // A tracker folder mirrors the spool folder's tree, which may be new too.
+        let depth = if self.spool.completion == Completion::Track { name.components().count() + 1 } else { 1 };
+        self.unsynced_folders.extend(marked.ancestors().skip(1).take(depth).map(Path::to_owned));
         if self.watched.len() == WATCHED_FILES {
             self.watched.pop_front();
         }
@@ -109,7 +111,7 @@ impl Completer {
 
     fn track(&self, name: &Path) -> io::Result<PathBuf> {
         let (disk, mark) = (&*self.context.system.disk, self.with_suffix(self.spool.tracker.join(name), None));
-        create_folders_durably(disk, mark.parent().unwrap_or(&self.spool.tracker))?;
+        create_folders(disk, mark.parent().unwrap_or(&self.spool.tracker))?;
         disk.open_to_append(&mark).map(|_| mark)
     }
 

@@ -93,6 +93,10 @@ impl TailSource {
         let Tracker { files, tail, context, open_files, .. } = &mut self.tracker;
         let tailed = files.get_mut(&number).filter(|tailed| tailed.has_unread() && tailed.cursor.offset < goal)?;
         let (size, flush) = (tailed.size(), tailed.flush(tail, context));
+        if tailed.synced < size {
+            // A cursor beyond what a power cut leaves of the file would pass for a truncation, and repeat all of it.
+            tailed.synced = tailed.with_file(context, open_files, |file, _| file.sync_contents().map(|()| size))?;
+        }
         let read = tailed.with_file(context, open_files, |file, cursor| {
             // A file that has grown since the listing has not come to rest.
             let flush = if flush == Flush::Nothing || file.stamp()?.size == size { flush } else { Flush::Nothing };

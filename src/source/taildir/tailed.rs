@@ -28,6 +28,8 @@ pub struct Tailed {
     pub is_deleted: bool,
     /// What is left is not a whole event, even with this flush.
     pub stalled: Option<Flush>,
+    /// The size up to which it is known to be durable.
+    pub synced: u64,
     /// Kept open, so that it can be read to its end after it is moved or deleted.
     handle: Option<(Box<dyn InputFile>, Arc<()>)>,
     is_reported: bool,
@@ -59,6 +61,7 @@ impl Tailed {
             missed: None,
             is_deleted: false,
             stalled: None,
+            synced: 0,
             handle: None,
             is_reported: false,
         }
