@@ -1,6 +1,6 @@
 # Each target installs what it needs. See the README.
 
-.PHONY: demo test lint release bench package reference setup
+.PHONY: demo test lint release bench package reference setup power-cut soak
 
 demo: setup
 	cargo build --locked
@@ -19,6 +19,13 @@ release: setup
 
 bench: release
 	scripts/bench target/release/millrace
+
+# 34 cuts of each of six flows. It needs root and /dev/fuse.
+power-cut: setup
+	POWER_CUTS=34 cargo test --locked --test agent -- --ignored --show-output disk::power_cut
+
+soak: release
+	benches/soak.py target/release/millrace
 
 package: release
 	scripts/package target/release/millrace target/package

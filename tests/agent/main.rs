@@ -3,6 +3,7 @@
 mod components;
 mod config;
 mod crash;
+mod disk;
 mod edits;
 mod embed;
 mod exec;

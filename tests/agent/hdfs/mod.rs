@@ -9,10 +9,7 @@ mod formats;
 mod outages;
 mod testbed;
 
-/// A count or a time that CI keeps small.
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}
+use crate::support::setting;
 
 /// Keys that select a format. `kind` is `stream`, `writable`, `text` or `avro`, and `codec` may be empty.
 fn format_keys(kind: &str, codec: &str) -> String {

@@ -25,6 +25,11 @@ pub const KEY_HEADER: &str = "
 /// Only a test that is about to fail waits this long.
 const PATIENCE: Duration = Duration::from_secs(180);
 
+/// A count or a time that CI keeps small.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
 /// Polls until `condition` gives a value.
 #[track_caller]
 pub fn wait_until<T>(what: &str, mut condition: impl FnMut() -> Option<T>) -> T {
@@ -50,8 +55,14 @@ pub fn numbered(numbers: Range<u64>) -> String {
 
 /// Asserts that `lines` are those of `numbered(numbers)`, each once, in any order.
 #[track_caller]
-pub fn assert_exact(mut lines: Vec<String>, numbers: Range<u64>) {
-    let mut expected: Vec<_> = numbered(numbers).lines().map(str::to_owned).collect();
+pub fn assert_exact(lines: Vec<String>, numbers: Range<u64>) {
+    assert_lines(lines, &numbered(numbers));
+}
+
+/// Asserts that `lines` are those of `text`, which all differ, each once, in any order.
+#[track_caller]
+pub fn assert_lines(mut lines: Vec<String>, text: &str) {
+    let mut expected: Vec<_> = text.lines().map(str::to_owned).collect();
     expected.sort_unstable();
     lines.sort_unstable();
     let repeated = lines.windows(2).filter(|pair| pair[0] == pair[1]).count();
