@@ -193,7 +193,7 @@ impl Crew {
     fn start_source(&mut self, planned: Arc<PlannedSource>, task: SourceTask) -> Result<()> {
         let (waker, reporter) = (task.context().waker.clone(), task.context().reporter.clone());
         let order = if self.is_draining { Order::Drain } else { Order::Run };
-        let thread = TaskThread::spawn(task, order, waker, reporter, self.handle.waker().clone())?;
+        let thread = TaskThread::spawn(task, order, waker, reporter, self.handle.waker().clone(), &self.site.system)?;
         let (kind, version) =
             (self.plan.kind_of(Role::Source, &planned.name).into(), self.plan.source_version(&planned));
         self.sources.push((Post { planned, kind, version: Some(version), is_retiring: false }, thread));
@@ -271,7 +271,8 @@ impl Crew {
             SinkTask::new(planned.clone(), self.channel(&planned.channel), self.site.clone(), reporter.clone());
         task.inherit_doubt(version.and_then(|_| self.doubts.remove(&planned.name)));
         let waker = task.waker().clone();
-        let thread = TaskThread::spawn(task, Order::Run, waker, reporter, self.handle.waker().clone())?;
+        let thread =
+            TaskThread::spawn(task, Order::Run, waker, reporter, self.handle.waker().clone(), &self.site.system)?;
         self.sinks.push((Post { planned, kind: String::new(), version, is_retiring: false }, thread));
         Ok(())
     }

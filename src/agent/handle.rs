@@ -13,7 +13,7 @@ use crate::channel::Channel;
 use crate::monitor::{
     Component, Count, FlowStatus, Gauge, Phase, Problem, Reporter, Role, Status, Taps, Totals, Watched,
 };
-use crate::system::{Waker, host, now_ms};
+use crate::system::{Clock, Waker, host, now_ms};
 
 const HEARTBEAT_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -116,8 +116,8 @@ impl Handle {
     }
 
     /// The supervisor's sleep.
-    pub(super) fn sleep(&self, limit: Duration) {
-        self.0.waker.sleep(limit);
+    pub(super) fn sleep(&self, clock: &dyn Clock, limit: Duration) {
+        self.0.waker.sleep(clock, limit);
         self.0.heartbeats.fetch_add(1, Ordering::Relaxed);
     }
 

@@ -14,6 +14,7 @@ mod kafka_channel;
 mod kafka_loops;
 mod pipeline;
 mod plan;
+mod premises;
 mod rejects;
 mod replay;
 mod resend;
@@ -36,3 +37,9 @@ pub use resend::resend;
 pub use sample::{Route, Trial};
 pub use state_folder::StateFolder;
 pub use supervisor::{Agent, RunOptions};
+#[cfg(test)]
+pub use {
+    premises::{Lease, Premises},
+    supervisor::Supervisor,
+    task::Site,
+};

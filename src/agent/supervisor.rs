@@ -1,25 +1,19 @@
 //! An agent's life: it opens the store, follows new plans, and stops in order.
 
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
-use millrace_storage::{Folder, Store};
 
-use super::control;
 use super::crew::Crew;
-use super::task::{Order, Site, Task, TaskThread};
-use super::workers::Workers;
+use super::premises::{Lease, Premises};
+use super::task::{Order, Task, TaskThread};
 use super::{AgentPlan, Handle, StateFolder};
-use crate::channel::Ledger;
 use crate::monitor::{Phase, Problem};
-use crate::system::{System, now_ms};
+use crate::system::System;
 
 /// After the time limit of a stop, how long the sinks have to publish their files.
 const PUBLISH_GRACE: Duration = Duration::from_secs(5);
-const RECLAIM_INTERVAL: Duration = Duration::from_secs(10);
 const REOPEN_PAUSE: Duration = Duration::from_secs(2);
 const RECONCILE_PAUSE: Duration = Duration::from_millis(20);
 
@@ -39,32 +33,31 @@ pub struct Agent {
     pub handle: Handle,
 }
 
-struct Supervisor {
-    plan: Arc<AgentPlan>,
-    state: StateFolder,
-    options: RunOptions,
-    handle: Handle,
+pub struct Supervisor {
+    pub plan: Arc<AgentPlan>,
+    pub premises: Box<dyn Premises>,
+    pub system: System,
+    pub options: RunOptions,
+    pub handle: Handle,
 }
 
 /// An agent between one opening of its store and the closing. Fields are dropped in this order.
 struct Running {
     crew: Crew,
-    _control: Option<control::Server>,
-    _reclaimer: Sender<()>,
-    folder: Folder,
+    _lease: Lease,
 }
 
 impl Agent {
     /// Runs until it is stopped or has drained. If it cannot start whole, it consumes nothing.
     pub fn run(self) -> Result<()> {
         let Self { plan, state, options, handle } = self;
-        Supervisor { plan: Arc::new(plan), state, options, handle }.run()
+        Supervisor { plan: Arc::new(plan), premises: Box::new(state), system: System::real(), options, handle }.run()
     }
 }
 
 impl Supervisor {
-    fn run(&mut self) -> Result<()> {
-        let started_ms = now_ms();
+    pub fn run(&mut self) -> Result<()> {
+        let started_ms = self.system.clock.now_ms();
         self.handle.show(|view| (view.plan, view.started_ms) = (Some(self.plan.clone()), started_ms));
         let mut running = self.start()?;
         loop {
@@ -79,10 +72,14 @@ impl Supervisor {
         }
     }
 
+    fn sleep(&self, limit: Duration) {
+        self.handle.sleep(&*self.system.clock, limit);
+    }
+
     fn start_again(&mut self) -> Result<Running> {
         let reporter = self.handle.reporter("agent", &self.plan.name);
         loop {
-            self.handle.sleep(REOPEN_PAUSE);
+            self.sleep(REOPEN_PAUSE);
             ensure!(self.handle.stop_requests() == 0, "stopped while the store could not be written");
             self.take_new_plan();
             match self.start() {
@@ -93,36 +90,20 @@ impl Supervisor {
     }
 
     fn start(&self) -> Result<Running> {
-        let (folder, store) = self.state.open()?;
-        let (system, store) = (System::real(), Arc::new(store));
-        let site = Site {
-            ledger: Arc::new(Ledger::new(store.clone(), system.clock.clone())),
-            system,
-            store_id: folder.id(),
-            folder: folder.path().to_owned(),
-            workers: match self.plan.is_replay {
-                true => Workers::rayon(),
-                false => Workers::start(self.options.workers, self.options.pins_workers)?,
-            },
-            gates: Default::default(),
-            taps: self.handle.taps().clone(),
-        };
-        let control = control::Server::start(folder.path(), self.handle.clone());
-        let control = control.inspect_err(|error| tracing::warn!("`top` and `tap` will not work: {error:#}")).ok();
-        let reclaimer = start_reclaimer(&store)?;
-        let leave_pointers = || self.state.leave_pointers(folder.id());
+        let (site, lease) = self.premises.open(&self.system, &self.plan, &self.options, &self.handle)?;
+        let (id, store) = (site.store_id, Arc::downgrade(site.ledger.store()));
+        let leave_pointers = || self.premises.announce(id);
         let crew = Crew::start(self.plan.clone(), site, self.handle.clone(), self.options.is_draining, leave_pointers)?;
-        self.handle
-            .show(|view| (view.phase, view.store, view.store_error) = (Phase::Running, Arc::downgrade(&store), None));
-        tracing::info!("agent {} is running, with its store in {}", self.plan.name, folder.path().display());
-        Ok(Running { crew, _control: control, _reclaimer: reclaimer, folder })
+        self.handle.show(|view| (view.phase, view.store, view.store_error) = (Phase::Running, store, None));
+        tracing::info!("agent {} is running, with its store in {}", self.plan.name, crew.site.folder.display());
+        Ok(Running { crew, _lease: lease })
     }
 
     /// Returns whether there is one.
     fn take_new_plan(&mut self) -> bool {
         let Some(plan) = self.handle.take_plan() else { return false };
-        match self.state.for_plan(&plan) {
-            Ok(state) => (self.plan, self.state) = (Arc::new(plan), state),
+        match self.premises.follow(&plan) {
+            Ok(()) => self.plan = Arc::new(plan),
             Err(error) => {
                 self.handle.refuse_config(&error);
                 return false;
@@ -135,35 +116,35 @@ impl Supervisor {
     }
 
     /// Follows new plans until a stop is asked for, then sees that through. An error means opening the store again.
-    fn supervise(&mut self, Running { crew, folder, .. }: &mut Running) -> Result<()> {
+    fn supervise(&mut self, Running { crew, .. }: &mut Running) -> Result<()> {
         while self.handle.stop_requests() == 0 && !self.options.is_draining {
             check_store(crew)?;
             if self.take_new_plan() {
-                self.state.leave_pointers(folder.id()).unwrap_or_else(|error| tracing::warn!("{error:#}"));
+                self.premises.announce(crew.site.store_id).unwrap_or_else(|error| tracing::warn!("{error:#}"));
                 let changed = crew.adopt(self.plan.clone());
                 let changed = if changed.is_empty() { "nothing".into() } else { changed.join(", ") };
                 tracing::info!("reloaded the config, which stops or restarts {changed}");
             }
             let is_unsettled = crew.reconcile()?;
-            self.handle.sleep(if is_unsettled { RECONCILE_PAUSE } else { Duration::MAX });
+            self.sleep(if is_unsettled { RECONCILE_PAUSE } else { Duration::MAX });
         }
         self.wind_down(crew)
     }
 
     /// Returns once the tasks have ended, or the time of a stop is up.
     fn wind_down(&self, crew: &Crew) -> Result<()> {
-        let (limit, mut stop_began) = (self.options.stop_limit, None);
+        let (limit, clock, mut stop_began) = (self.options.stop_limit, &self.system.clock, None);
         loop {
             check_store(crew)?;
             let requests = self.handle.stop_requests();
             if requests > 0 && stop_began.is_none() {
                 tracing::info!("stopping: delivering for up to {limit:?}. Another signal ends that early");
                 self.handle.show(|view| view.phase = Phase::Stopping);
-                stop_began = Some(Instant::now());
+                stop_began = Some(clock.uptime());
             } else if crew.sinks.iter().any(|(_, sink)| sink.has_given_up()) {
-                stop_began.get_or_insert_with(Instant::now);
+                stop_began.get_or_insert(clock.uptime());
             }
-            let waited = stop_began.map(|began| began.elapsed() + if requests > 1 { limit } else { Duration::ZERO });
+            let waited = stop_began.map(|began| clock.since(began) + if requests > 1 { limit } else { Duration::ZERO });
             let order_after = |limit| waited.map(|waited| if waited < limit { Order::Stop } else { Order::Quit });
             // A source that is slow to end gets half of the time, so that the sinks have the rest.
             order_all(&crew.sources, order_after(limit / 2));
@@ -177,7 +158,7 @@ impl Supervisor {
                 return Ok(());
             }
             let is_feeding = self.options.is_draining && crew.release_kafka_readers();
-            self.handle.sleep(if is_feeding { RECONCILE_PAUSE } else { pause.flatten().unwrap_or(Duration::MAX) });
+            self.sleep(if is_feeding { RECONCILE_PAUSE } else { pause.flatten().unwrap_or(Duration::MAX) });
         }
     }
 
@@ -207,7 +188,7 @@ impl Supervisor {
         order_all(&crew.sources, Some(Order::Quit));
         order_all(&crew.sinks, Some(Order::Quit));
         while !(have_ended(&crew.sources) && have_ended(&crew.sinks)) {
-            self.handle.sleep(REOPEN_PAUSE);
+            self.sleep(REOPEN_PAUSE);
         }
     }
 }
@@ -222,15 +203,4 @@ fn order_all<P, T: Task>(tasks: &[(P, TaskThread<T>)], order: Option<Order>) {
 
 fn have_ended<P, T: Task>(tasks: &[(P, TaskThread<T>)]) -> bool {
     tasks.iter().all(|(_, task)| task.has_ended())
-}
-
-/// Gives the space of delivered events back now and then, until the returned sender is dropped.
-fn start_reclaimer(store: &Arc<Store>) -> Result<Sender<()>> {
-    let ((running, stopped), store) = (bounded(0), Arc::downgrade(store));
-    thread::Builder::new().name("reclaimer".into()).spawn(move || {
-        while stopped.recv_timeout(RECLAIM_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-            store.upgrade().inspect(|store| store.reclaim());
-        }
-    })?;
-    Ok(running)
 }

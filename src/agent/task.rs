@@ -1,21 +1,23 @@
 //! A source or a sink at work, and the thread that keeps it going.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use crossbeam_utils::atomic::AtomicCell;
-use millrace_storage::StoreId;
+use millrace_storage::{Store, StoreId};
+use parking_lot::Mutex;
 
+use super::Handle;
 use super::group::Gates;
 use super::rejects::RejectLog;
 use super::workers::Workers;
 use crate::channel::Ledger;
 use crate::event::NeedsOperator;
 use crate::monitor::{Count, Reporter, Taps};
-use crate::system::{System, Waker};
+use crate::system::{Clock, System, Waker};
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(50);
 const LAST_BACK_OFF: Duration = Duration::from_secs(5);
@@ -28,13 +30,25 @@ pub struct Site {
     pub system: System,
     pub ledger: Arc<Ledger>,
     pub store_id: StoreId,
-    pub folder: std::path::PathBuf,
+    pub folder: PathBuf,
     pub workers: Workers,
     pub gates: Gates,
     pub taps: Taps,
 }
 
 impl Site {
+    pub fn new(system: &System, store: Store, id: StoreId, folder: &Path, workers: Workers, handle: &Handle) -> Self {
+        Self {
+            system: system.clone(),
+            ledger: Arc::new(Ledger::new(Arc::new(store), system.clock.clone())),
+            store_id: id,
+            folder: folder.to_owned(),
+            workers,
+            gates: Gates::default(),
+            taps: handle.taps().clone(),
+        }
+    }
+
     pub fn reject_log(&self, reporter: &Reporter) -> Result<RejectLog> {
         RejectLog::recover(&self.folder, &self.system, self.ledger.store(), reporter)
     }
@@ -69,29 +83,39 @@ pub trait Task: Send + 'static {
 }
 
 pub struct TaskThread<T> {
-    shared: Arc<Shared>,
+    shared: Arc<Shared<T>>,
     waker: Waker,
-    thread: JoinHandle<T>,
 }
 
-struct Shared {
+struct Shared<T> {
     order: AtomicCell<Order>,
     /// Whether it did all that it was told to, once it has ended.
     outcome: AtomicCell<Option<bool>>,
+    ended: Mutex<Option<T>>,
 }
 
 impl<T: Task> TaskThread<T> {
     /// `waker` is the task's own. `supervisor` is woken when the task ends or fails.
-    pub fn spawn(mut task: T, order: Order, waker: Waker, reporter: Reporter, supervisor: Waker) -> Result<Self> {
-        let shared = Arc::new(Shared { order: AtomicCell::new(order), outcome: AtomicCell::new(None) });
-        let (own, own_waker) = (shared.clone(), waker.clone());
-        let thread = thread::Builder::new().name(reporter.label().replace('\0', "")).spawn(move || {
-            let outcome = keep_going(&mut task, &own.order, &own_waker, &reporter, &supervisor);
+    pub fn spawn(
+        mut task: T,
+        order: Order,
+        waker: Waker,
+        reporter: Reporter,
+        supervisor: Waker,
+        system: &System,
+    ) -> Result<Self> {
+        let (outcome, ended) = Default::default();
+        let shared = Arc::new(Shared { order: AtomicCell::new(order), outcome, ended });
+        let (own, own_waker, clock) = (shared.clone(), waker.clone(), system.clock.clone());
+        let name = reporter.label().to_owned();
+        let work = move || {
+            let outcome = keep_going(&mut task, &own.order, &own_waker, &reporter, &supervisor, &*clock);
+            *own.ended.lock() = Some(task);
             own.outcome.store(Some(outcome));
             supervisor.wake();
-            task
-        });
-        Ok(Self { shared, waker, thread: thread.context("cannot start a thread")? })
+        };
+        system.threads.spawn(&name, Box::new(work)).context("cannot start a thread")?;
+        Ok(Self { shared, waker })
     }
 
     /// An order never becomes milder.
@@ -112,7 +136,7 @@ impl<T: Task> TaskThread<T> {
 
     /// The task, if it has ended.
     pub fn into_task(self) -> Option<T> {
-        self.has_ended().then(|| self.thread.join().ok())?
+        self.shared.ended.lock().take()
     }
 }
 
@@ -122,8 +146,9 @@ fn keep_going(
     waker: &Waker,
     reporter: &Reporter,
     supervisor: &Waker,
+    clock: &dyn Clock,
 ) -> bool {
-    let (mut back_off, mut failed_at, mut has_failed) = (FIRST_BACK_OFF, Instant::now(), false);
+    let (mut back_off, mut failed_at, mut has_failed) = (FIRST_BACK_OFF, clock.uptime(), false);
     loop {
         let given = order.load();
         if given == Order::Quit && has_failed {
@@ -136,7 +161,7 @@ fn keep_going(
         let error = match step {
             Ok(Next::Step) => continue,
             Ok(Next::Sleep(limit)) => {
-                waker.sleep(limit);
+                waker.sleep(clock, limit);
                 continue;
             }
             Ok(Next::End) => return true,
@@ -148,12 +173,13 @@ fn keep_going(
             reporter.error("gave up", format_args!("{error:#}"));
             return false;
         }
-        back_off = if failed_at.elapsed() > HEALTHY_AFTER { FIRST_BACK_OFF } else { LAST_BACK_OFF.min(2 * back_off) };
+        back_off =
+            if clock.since(failed_at) > HEALTHY_AFTER { FIRST_BACK_OFF } else { LAST_BACK_OFF.min(2 * back_off) };
         reporter.count(Count::Restarts, 1);
         reporter.error("failure", format_args!("{error:#}. It starts again in {back_off:?}"));
-        failed_at = Instant::now();
-        while failed_at.elapsed() < back_off && order.load() < Order::Stop {
-            waker.sleep(back_off.saturating_sub(failed_at.elapsed()));
+        failed_at = clock.uptime();
+        while clock.since(failed_at) < back_off && order.load() < Order::Stop {
+            waker.sleep(clock, back_off.saturating_sub(clock.since(failed_at)));
         }
     }
 }

@@ -6,32 +6,33 @@ mod session;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::Duration;
 
 use anyhow::Result;
 use zookeeper_client::CreateMode;
 
-use crate::system::Waker;
+use crate::system::{Clock, Waker};
 
-pub use session::{Session, unless_absent};
+pub use session::{Session, connect, unless_absent};
 
 /// Curator orders the nodes by what follows this.
 const LOCK_NAME: &str = "lock-";
 
 /// One place in the queue for the lead.
 pub struct Election {
-    pub session: Session,
+    pub session: Box<dyn Session>,
     /// Unique to the session.
     pub id: String,
     path: String,
     waker: Waker,
+    clock: Arc<dyn Clock>,
     is_watching: Arc<AtomicBool>,
     /// The queue, and when it was asked for.
-    seen: Option<(Instant, Vec<String>)>,
+    seen: Option<(Duration, Vec<String>)>,
 }
 
 /// The names of the nodes that queue at `path`, the leader's first.
-pub fn queue(session: &Session, path: &str) -> Result<Vec<String>> {
+pub fn queue(session: &dyn Session, path: &str) -> Result<Vec<String>> {
     session.children(path).map(in_order)
 }
 
@@ -51,26 +52,28 @@ fn prefix(id: &str) -> String {
 
 impl Election {
     /// `waker` is woken when the queue changes.
-    pub fn new(session: Session, path: String, waker: Waker) -> Self {
-        Self { session, id: uuid::Uuid::new_v4().to_string(), path, waker, is_watching: Arc::default(), seen: None }
+    pub fn new(session: Box<dyn Session>, path: String, waker: Waker, clock: Arc<dyn Clock>) -> Self {
+        let id = uuid::Uuid::new_v4().to_string();
+        Self { session, id, path, waker, clock, is_watching: Arc::default(), seen: None }
     }
 
     /// Asks ZooKeeper only if the queue has changed, or if the last answer is too old to show that the session lives.
     fn queue(&mut self) -> Result<&[String]> {
         self.session.ensure_connected()?;
         let is_watching = self.is_watching.load(Ordering::Relaxed);
-        let seen = self.seen.take().filter(|(at, _)| is_watching && at.elapsed() < self.session.timeout() / 3);
-        let asked_at = Instant::now();
+        let seen = self.seen.take().filter(|(at, _)| is_watching && self.clock.since(*at) < self.session.timeout() / 3);
+        let asked_at = self.clock.uptime();
         let seen = match seen {
             Some(seen) => seen,
-            None if is_watching => (asked_at, queue(&self.session, &self.path)?),
+            None if is_watching => (asked_at, queue(&*self.session, &self.path)?),
             None => {
                 self.is_watching.store(true, Ordering::Relaxed);
                 let (is_watching, waker) = (self.is_watching.clone(), self.waker.clone());
-                let names = self.session.watch_children(&self.path, move || {
+                let on_change = move || {
                     is_watching.store(false, Ordering::Relaxed);
                     waker.wake();
-                });
+                };
+                let names = self.session.watch_children(&self.path, Box::new(on_change));
                 (asked_at, in_order(names.inspect_err(|_| self.is_watching.store(false, Ordering::Relaxed))?))
             }
         };

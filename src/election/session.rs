@@ -13,14 +13,43 @@ const CLOSE_LIMIT: Duration = Duration::from_millis(500);
 const MAX_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Dropping it ends the session, and with it its ephemeral nodes.
-pub struct Session {
+pub trait Session {
+    /// As the server granted it.
+    fn timeout(&self) -> Duration;
+
+    fn has_ended(&self) -> bool;
+
+    fn ensure_connected(&self) -> Result<()>;
+
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>>;
+
+    /// None if `path` does not exist.
+    fn children(&self, path: &str) -> Result<Vec<String>>;
+
+    /// Creates `path` if need be, and calls `on_change` once when the answer no longer holds.
+    fn watch_children(&self, path: &str, on_change: Box<dyn FnOnce() + Send>) -> Result<Vec<String>>;
+
+    /// Also creates the folders above it.
+    fn create(&self, path: &str, data: &[u8], mode: CreateMode) -> Result<()>;
+
+    /// Creates the node if need be; with `is_ephemeral`, for as long as the session lasts.
+    fn write(&self, path: &str, data: &[u8], is_ephemeral: bool) -> Result<()>;
+
+    fn delete(&self, path: &str) -> Result<()>;
+}
+
+pub fn connect(address: &str, timeout: Duration) -> Result<Box<dyn Session>> {
+    Ok(Box::new(LiveSession::connect(address, timeout)?))
+}
+
+struct LiveSession {
     client: Option<Client>,
     address: String,
     runtime: Runtime,
 }
 
-impl Session {
-    pub fn connect(address: &str, timeout: Duration) -> Result<Self> {
+impl LiveSession {
+    fn connect(address: &str, timeout: Duration) -> Result<Self> {
         let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("zookeeper").enable_time().build()?;
         let mut session = Self { client: None, address: address.to_owned(), runtime };
         // Nothing here needs more than 3.4 has, which is what Trumpet's clusters run.
@@ -31,21 +60,6 @@ impl Session {
 
     fn client(&self) -> &Client {
         self.client.as_ref().expect("it is there until the drop")
-    }
-
-    /// As the server granted it.
-    pub fn timeout(&self) -> Duration {
-        self.client().session_timeout()
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.client().state().is_terminated()
-    }
-
-    pub fn ensure_connected(&self) -> Result<()> {
-        let state = self.client().state();
-        ensure!(state == SessionState::SyncConnected, "has lost ZooKeeper at {} ({state:?})", self.address);
-        Ok(())
     }
 
     fn wait<T>(&self, doing: &str, call: impl Future<Output = Result<T, Error>>) -> Result<T> {
@@ -62,19 +76,37 @@ impl Session {
         })
     }
 
-    pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
+    async fn make_folder(&self, path: &str) -> Result<(), Error> {
+        self.client().mkdir(path, &CreateMode::Persistent.with_acls(Acls::anyone_all())).await
+    }
+}
+
+impl Session for LiveSession {
+    fn timeout(&self) -> Duration {
+        self.client().session_timeout()
+    }
+
+    fn has_ended(&self) -> bool {
+        self.client().state().is_terminated()
+    }
+
+    fn ensure_connected(&self) -> Result<()> {
+        let state = self.client().state();
+        ensure!(state == SessionState::SyncConnected, "has lost ZooKeeper at {} ({state:?})", self.address);
+        Ok(())
+    }
+
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
         let node = self.wait(&format!("read {path}"), async { unless_absent(self.client().get_data(path).await) })?;
         Ok(node.map(|(data, _)| data))
     }
 
-    /// None if `path` does not exist.
-    pub fn children(&self, path: &str) -> Result<Vec<String>> {
+    fn children(&self, path: &str) -> Result<Vec<String>> {
         let list = async { unless_absent(self.client().list_children(path).await) };
         Ok(self.wait(&format!("list {path}"), list)?.unwrap_or_default())
     }
 
-    /// Creates `path` if need be, and calls `on_change` once when the answer no longer holds.
-    pub fn watch_children(&self, path: &str, on_change: impl FnOnce() + Send + 'static) -> Result<Vec<String>> {
+    fn watch_children(&self, path: &str, on_change: Box<dyn FnOnce() + Send>) -> Result<Vec<String>> {
         let (names, watcher) = self.wait(&format!("list {path}"), async {
             match self.client().list_and_watch_children(path).await {
                 Err(Error::NoNode) => self.make_folder(path).await?,
@@ -89,12 +121,7 @@ impl Session {
         Ok(names)
     }
 
-    async fn make_folder(&self, path: &str) -> Result<(), Error> {
-        self.client().mkdir(path, &CreateMode::Persistent.with_acls(Acls::anyone_all())).await
-    }
-
-    /// Also creates the folders above it.
-    pub fn create(&self, path: &str, data: &[u8], mode: CreateMode) -> Result<()> {
+    fn create(&self, path: &str, data: &[u8], mode: CreateMode) -> Result<()> {
         let options = mode.with_acls(Acls::anyone_all());
         self.wait(&format!("create {path}"), async {
             match self.client().create(path, data, &options).await {
@@ -105,8 +132,7 @@ impl Session {
         })
     }
 
-    /// Creates the node if need be; with `is_ephemeral`, for as long as the session lasts.
-    pub fn write(&self, path: &str, data: &[u8], is_ephemeral: bool) -> Result<()> {
+    fn write(&self, path: &str, data: &[u8], is_ephemeral: bool) -> Result<()> {
         let set = async { unless_absent(self.client().set_data(path, data, None).await) };
         match self.wait(&format!("write {path}"), set)? {
             Some(_) => Ok(()),
@@ -114,12 +140,12 @@ impl Session {
         }
     }
 
-    pub fn delete(&self, path: &str) -> Result<()> {
+    fn delete(&self, path: &str) -> Result<()> {
         self.wait(&format!("delete {path}"), async { unless_absent(self.client().delete(path, None).await) }).map(drop)
     }
 }
 
-impl Drop for Session {
+impl Drop for LiveSession {
     fn drop(&mut self) {
         if let Some(mut state) = self.client.take().map(|client| client.state_watcher()) {
             let closed =

@@ -34,14 +34,6 @@ impl Checkpoints {
         })
     }
 
-    /// Writes `text` at once, for a producer with no transactions.
-    pub fn write(&self, topic: &str, text: &str) -> Result<()> {
-        let entry = entry(topic, text)?;
-        self.consumer.guarded(&format!("commit to the group {}", self.group), move |consumer, _| {
-            consumer.commit(&entry, rdkafka::consumer::CommitMode::Sync)
-        })
-    }
-
     /// Serves the log.
     pub fn poll(&self) {
         while self.consumer.poll(std::time::Duration::ZERO).is_some() {}

@@ -17,11 +17,10 @@ mod settings;
 mod watchdog;
 pub mod zookeeper;
 
-pub use checkpoint::Checkpoints;
 pub use client::{Connection, Context, is_legal_topic, partition_count};
 pub use jaas::translate_file as translate_jaas_file;
 pub use keys::{ChannelTopic, Cluster, Receiving, Sending, TopicName};
 pub use member::{Deposed, IDLE_POLL, Member, Owned, Subscription, Topics, Turn};
-pub use producer::{Delivery, Producer, Refused};
+pub use producer::{Delivery, OpenProducer, Producer, Refused, open_producer};
 pub use records::{Gathered, Reading};
 pub use settings::{Brokers, ClientSettings};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
@@ -12,7 +12,8 @@ use rdkafka::message::DeliveryResult;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, ProducerContext};
 use rdkafka::{ClientContext, Message};
 
-use super::{Checkpoints, ClientSettings, Connection, Context, partition_count};
+use super::checkpoint::Checkpoints;
+use super::{ClientSettings, Connection, Context, partition_count};
 use crate::monitor::Reporter;
 
 /// rdkafka's own flush polls in steps of 100 ms, which never end early.
@@ -85,77 +86,80 @@ fn is_purge(error: &KafkaError) -> bool {
 
 /// [`send`](Self::send) any number of records, then [`commit`](Self::commit) them. After an error, drop it: only the
 /// next producer with its id can tell what became of a commit that failed.
-pub struct Producer {
+pub trait Producer: Send {
+    /// Fails, with the remedy, if `topic` does not exist. See [`partition_count`].
+    fn partition_count(&self, topic: &str) -> Result<i32>;
+
+    /// Queues `record`, and begins a transaction if none is open. Waits while the queue is full.
+    fn send(&mut self, record: BaseRecord<'_, [u8], [u8]>) -> Result<()>;
+
+    /// The same as [`send`](Self::send) for each of `bodies`, as records with no key, time or header.
+    fn send_bodies(&mut self, topic: &str, partition: Option<i32>, bodies: &[&[u8]]) -> Result<()>;
+
+    /// Waits until the brokers have every record.
+    fn flush(&self) -> Result<()>;
+
+    /// Flushes, and commits the transaction if there is one.
+    fn commit(&mut self) -> Result<()>;
+
+    /// The text that was last committed for `topic` under this transactional id.
+    fn checkpoint(&mut self, topic: &str) -> Result<Option<String>>;
+
+    /// Commits, and makes `text` the checkpoint of `topic` in the same transaction. There need be no records.
+    fn commit_with(&mut self, topic: &str, text: &str) -> Result<()>;
+
+    /// Ends the open transaction now, so that it does not hold up readers until its time-out.
+    fn abort(self: Box<Self>);
+
+    /// The offset of the last record that the brokers acknowledged.
+    fn last_offset(&self) -> Option<i64>;
+
+    /// Serves the log of a producer that is idle.
+    fn poll(&self);
+}
+
+/// [`open_producer`], or what stands in for it in a simulation.
+pub type OpenProducer = fn(&ClientSettings, Delivery, &Reporter) -> Result<Box<dyn Producer>>;
+
+pub fn open_producer(settings: &ClientSettings, delivery: Delivery, reporter: &Reporter) -> Result<Box<dyn Producer>> {
+    Ok(Box::new(NativeProducer::open(settings, delivery, reporter)?))
+}
+
+struct NativeProducer {
     client: Connection<BaseProducer<Reports>>,
-    is_transactional: bool,
+    settings: ClientSettings,
+    transactional_id: Option<String>,
+    /// Opened at the first use.
+    checkpoints: Option<Checkpoints>,
     has_begun: bool,
 }
 
-impl Producer {
-    pub fn open(settings: &ClientSettings, delivery: Delivery, reporter: &Reporter) -> Result<Self> {
+impl NativeProducer {
+    fn open(settings: &ClientSettings, delivery: Delivery, reporter: &Reporter) -> Result<Self> {
         let (mut config, context) = (settings.native()?, Context::new(settings, reporter));
         config.set("acks", "all").set("linger.ms", "2");
-        let is_transactional = matches!(delivery, Delivery::Transactional(_));
+        let mut transactional_id = None;
         if let Delivery::Transactional(id) = delivery {
+            transactional_id = Some(id.to_owned());
             config.set("transactional.id", id).remove("message.timeout.ms");
         }
-        if is_transactional || !settings.get("enable.idempotence").is_some_and(|on| on.eq_ignore_ascii_case("false")) {
+        let is_off = settings.get("enable.idempotence").is_some_and(|on| on.eq_ignore_ascii_case("false"));
+        if transactional_id.is_some() || !is_off {
             config.set("enable.idempotence", "true").remove("retries").remove("max.in.flight.requests.per.connection");
         }
         let reports = Reports { context: context.clone(), failure: Mutex::default(), last_offset: AtomicI64::new(-1) };
         let client = Connection::new(config.create_with_context(reports), context)?;
-        let producer = Self { client, is_transactional, has_begun: false };
+        let producer =
+            Self { client, settings: settings.clone(), transactional_id, checkpoints: None, has_begun: false };
         if let Delivery::Transactional(id) = delivery {
             producer.retried(&format!("start transactions as {id}"), |client, left| client.init_transactions(left))?;
         }
         Ok(producer)
     }
 
-    /// Fails, with the remedy, if `topic` does not exist. See [`partition_count`].
-    pub fn partition_count(&self, topic: &str) -> Result<i32> {
-        let count = partition_count(self.client.client(), topic, self.client.context.patience);
-        self.client.poll(POLL_STEP);
-        count.map_err(|error| self.client.context.explain(&format!("find the topic {topic}"), &error))
-    }
-
-    /// Queues `record`, and begins a transaction if none is open. Waits while the queue is full.
-    #[inline]
-    pub fn send(&mut self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<()> {
-        self.begin()?;
-        loop {
-            record = match self.client.send(record) {
-                Ok(()) => return Ok(()),
-                Err((KafkaError::MessageProduction(Code::QueueFull), record)) if self.client.in_flight_count() > 0 => {
-                    self.wait_for(self.client.in_flight_count() / 2)?;
-                    record
-                }
-                Err((error, record)) => {
-                    // An earlier record's failure is the cause, if there is one.
-                    self.wait_for(0)?;
-                    return Err(self.explain_failure(record.topic, &error));
-                }
-            };
-        }
-    }
-
-    /// The same as [`send`](Self::send) for each of `bodies`, as records with no key, time or header.
-    pub fn send_bodies(&mut self, topic: &str, partition: Option<i32>, mut bodies: &[&[u8]]) -> Result<()> {
-        self.begin()?;
-        while let Err((queued, code)) = super::bulk::queue(self.client.client(), topic, partition, bodies) {
-            let (in_flight, is_full) = (self.client.in_flight_count(), code == Code::QueueFull);
-            if !is_full || (queued == 0 && in_flight == 0) {
-                self.wait_for(0)?;
-                return Err(self.explain_failure(topic, &KafkaError::MessageProduction(code)));
-            }
-            self.wait_for(in_flight / 2)?;
-            bodies = &bodies[queued..];
-        }
-        Ok(())
-    }
-
     #[inline]
     fn begin(&mut self) -> Result<()> {
-        if self.is_transactional && !self.has_begun {
+        if !self.has_begun && self.transactional_id.is_some() {
             self.client
                 .begin_transaction()
                 .map_err(|error| self.client.context.explain("begin a transaction", &error))?;
@@ -164,53 +168,12 @@ impl Producer {
         Ok(())
     }
 
-    /// Waits until the brokers have every record.
-    pub fn flush(&self) -> Result<()> {
-        self.wait_for(0)
-    }
-
-    /// Flushes, and commits the transaction if there is one.
-    pub fn commit(&mut self) -> Result<()> {
-        self.flush()?;
-        if std::mem::take(&mut self.has_begun) {
-            self.retried("commit a transaction", |client, left| client.commit_transaction(left))?;
-        }
-        Ok(())
-    }
-
-    /// Commits, and makes `text` the checkpoint of `topic`: in the same transaction if there is one, or else after
-    /// the records. There need be no records.
-    pub fn commit_with(&mut self, checkpoints: &Checkpoints, topic: &str, text: &str) -> Result<()> {
-        if !self.is_transactional {
-            return self.flush().and_then(|()| checkpoints.write(topic, text));
-        }
-        self.begin()?;
-        let (offsets, group) = checkpoints.prepare(topic, text)?;
-        let doing = format!("add a group's offset of the topic {topic} to a transaction");
-        let added =
-            self.retried(&doing, move |client, left| client.send_offsets_to_transaction(&offsets, &group, left));
-        // A record's failure also fails that call, and says more.
-        self.flush().and(added)?;
-        self.commit()
-    }
-
-    /// Ends the open transaction now, so that it does not hold up readers until its time-out.
-    pub fn abort(self) {
-        if self.has_begun {
-            self.client.purge(rdkafka::producer::PurgeConfig::default().queue().inflight());
-            _ = self.wait_for(0);
-            _ = self.client.guarded("abort a transaction", |client, _| client.abort_transaction(ABORT_LIMIT));
-        }
-    }
-
-    /// The offset of the last record that the brokers acknowledged.
-    pub fn last_offset(&self) -> Option<i64> {
-        Some(self.client.context().last_offset.load(Ordering::Relaxed)).filter(|&offset| offset >= 0)
-    }
-
-    /// Serves the log of a producer that is idle.
-    pub fn poll(&self) {
-        self.client.poll(Duration::ZERO);
+    /// Their group has the name of the transactional id.
+    fn checkpoints(&mut self) -> Result<&Checkpoints> {
+        let group = self.transactional_id.as_deref().context("only a transaction has a checkpoint")?;
+        let open = || Checkpoints::open(&self.settings, group, &self.client.context.reporter);
+        let checkpoints = self.checkpoints.take().map_or_else(open, Ok)?;
+        Ok(self.checkpoints.insert(checkpoints))
     }
 
     /// Waits until at most `in_flight` records are under way. Its patience starts again with each that arrives.
@@ -264,5 +227,89 @@ impl Producer {
                 }
             }
         })
+    }
+}
+
+impl Producer for NativeProducer {
+    fn partition_count(&self, topic: &str) -> Result<i32> {
+        let count = partition_count(self.client.client(), topic, self.client.context.patience);
+        self.client.poll(POLL_STEP);
+        count.map_err(|error| self.client.context.explain(&format!("find the topic {topic}"), &error))
+    }
+
+    fn send(&mut self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<()> {
+        self.begin()?;
+        loop {
+            record = match self.client.send(record) {
+                Ok(()) => return Ok(()),
+                Err((KafkaError::MessageProduction(Code::QueueFull), record)) if self.client.in_flight_count() > 0 => {
+                    self.wait_for(self.client.in_flight_count() / 2)?;
+                    record
+                }
+                Err((error, record)) => {
+                    // An earlier record's failure is the cause, if there is one.
+                    self.wait_for(0)?;
+                    return Err(self.explain_failure(record.topic, &error));
+                }
+            };
+        }
+    }
+
+    fn send_bodies(&mut self, topic: &str, partition: Option<i32>, mut bodies: &[&[u8]]) -> Result<()> {
+        self.begin()?;
+        while let Err((queued, code)) = super::bulk::queue(self.client.client(), topic, partition, bodies) {
+            let (in_flight, is_full) = (self.client.in_flight_count(), code == Code::QueueFull);
+            if !is_full || (queued == 0 && in_flight == 0) {
+                self.wait_for(0)?;
+                return Err(self.explain_failure(topic, &KafkaError::MessageProduction(code)));
+            }
+            self.wait_for(in_flight / 2)?;
+            bodies = &bodies[queued..];
+        }
+        Ok(())
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.wait_for(0)
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.flush()?;
+        if std::mem::take(&mut self.has_begun) {
+            self.retried("commit a transaction", |client, left| client.commit_transaction(left))?;
+        }
+        Ok(())
+    }
+
+    fn checkpoint(&mut self, topic: &str) -> Result<Option<String>> {
+        self.checkpoints()?.read(topic)
+    }
+
+    fn commit_with(&mut self, topic: &str, text: &str) -> Result<()> {
+        self.begin()?;
+        let (offsets, group) = self.checkpoints()?.prepare(topic, text)?;
+        let doing = format!("add a group's offset of the topic {topic} to a transaction");
+        let added =
+            self.retried(&doing, move |client, left| client.send_offsets_to_transaction(&offsets, &group, left));
+        // A record's failure also fails that call, and says more.
+        self.flush().and(added)?;
+        self.commit()
+    }
+
+    fn abort(self: Box<Self>) {
+        if self.has_begun {
+            self.client.purge(rdkafka::producer::PurgeConfig::default().queue().inflight());
+            _ = self.wait_for(0);
+            _ = self.client.guarded("abort a transaction", |client, _| client.abort_transaction(ABORT_LIMIT));
+        }
+    }
+
+    fn last_offset(&self) -> Option<i64> {
+        Some(self.client.context().last_offset.load(Ordering::Relaxed)).filter(|&offset| offset >= 0)
+    }
+
+    fn poll(&self) {
+        self.client.poll(Duration::ZERO);
+        self.checkpoints.iter().for_each(Checkpoints::poll);
     }
 }

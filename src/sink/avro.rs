@@ -3,6 +3,8 @@
 //! To millrace, each claim is one call that carries the claim's token, and a claim in doubt is simply sent again.
 //! To any other server the events are sent as they are staged, and their claim means nothing.
 
+use std::fmt::{self, Display};
+
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -48,9 +50,27 @@ impl Record for Receiver {
     const VERSION: u8 = 1;
 }
 
-struct AvroSink {
+/// The way to the server.
+pub trait Line: Display + Send {
+    /// Connects as `sender`, unless it is connected. Returns the store at the other end, if that is a millrace agent.
+    fn connect(&mut self, sender: &str, reporter: &Reporter) -> Result<Option<String>>;
+
+    /// Makes sure that the server still answers.
+    fn ping(&mut self) -> Result<()>;
+
+    fn append_claimed(&mut self, call: &Packed, token: u128) -> Result<Status>;
+
+    /// For any other server: sends for a round, and returns what has arrived.
+    fn send(&mut self, events: &[Slice], reporter: &Reporter) -> Result<Staged>;
+}
+
+struct TcpLine {
     link: Link<AvroClient>,
     deflate_level: Option<u32>,
+}
+
+struct AvroSink<L> {
+    line: L,
     sender: String,
     key: Vec<u8>,
     receiver: Receiver,
@@ -63,11 +83,14 @@ struct AvroSink {
 
 fn plan(section: &Section) -> Option<SinkPlan> {
     let (keys, rpc) = AvroKeys::read(section).zip(RpcPlan::read(section))?;
+    Some(plan_over(move || Ok(TcpLine { link: rpc.link()?, deflate_level: keys.deflate_level() })))
+}
+
+pub fn plan_over<L: Line + 'static>(line: impl Fn() -> Result<L> + Send + Sync + 'static) -> SinkPlan {
     let open = move |context: &SinkContext| -> Result<Box<dyn Sink>> {
         let key = format!("avro/receiver/{}", context.name).into_bytes();
         Ok(Box::new(AvroSink {
-            link: rpc.link()?,
-            deflate_level: keys.deflate_level(),
+            line: line()?,
             sender: format!("{}/{}", context.store_id, context.name),
             receiver: Receiver::load(&context.store, &key)?.unwrap_or_default(),
             key,
@@ -77,21 +100,44 @@ fn plan(section: &Section) -> Option<SinkPlan> {
         }))
     };
     let reason = "an Avro call whose answer is lost is sent again; to a millrace agent, that is exactly-once";
-    Some(SinkPlan { promise: Promise(Guarantee::AtLeastOnce, reason), recovery: Recovery::Ask, open: Box::new(open) })
+    SinkPlan { promise: Promise(Guarantee::AtLeastOnce, reason), recovery: Recovery::Ask, open: Box::new(open) }
 }
 
-impl AvroSink {
-    /// Returns the store at the other end, if that is a millrace agent.
-    fn connect(&mut self) -> Result<Option<String>> {
+impl Display for TcpLine {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.link.remote.fmt(out)
+    }
+}
+
+impl Line for TcpLine {
+    fn connect(&mut self, sender: &str, reporter: &Reporter) -> Result<Option<String>> {
         let client = self.link.client(|remote| {
-            let client = AvroClient::connect(remote, self.deflate_level, &self.sender)?;
-            self.reporter.info(match client.receiver {
+            let client = AvroClient::connect(remote, self.deflate_level, sender)?;
+            reporter.info(match client.receiver {
                 Some(_) => format!("connected to {remote}, a millrace agent: the link is exactly-once"),
                 None => format!("connected to {remote}, which is not a millrace agent: the link is at-least-once"),
             });
             Ok(client)
         })?;
         Ok(client.receiver.clone())
+    }
+
+    fn ping(&mut self) -> Result<()> {
+        self.link.connected()?.ping()
+    }
+
+    fn append_claimed(&mut self, call: &Packed, token: u128) -> Result<Status> {
+        self.link.connected()?.append_claimed(call, Some(token))
+    }
+
+    fn send(&mut self, events: &[Slice], reporter: &Reporter) -> Result<Staged> {
+        self.link.send(events, reporter, put_event)
+    }
+}
+
+impl<L: Line> AvroSink<L> {
+    fn connect(&mut self) -> Result<Option<String>> {
+        self.line.connect(&self.sender, &self.reporter)
     }
 
     fn stage_call(&mut self, events: &[Slice]) -> Staged {
@@ -103,16 +149,16 @@ impl AvroSink {
 
     fn send_call(&mut self, parcel: &Parcel) -> Result<()> {
         if let Some((call, claim)) = self.call.take().zip(parcel.claim) {
-            let answer = self.link.connected()?.append_claimed(&call, Some(claim.token));
-            let status = answer.with_context(|| format!("cannot send to {}", self.link.remote))?;
-            ensure!(status == Status::Ok, "the channel of {} is full", self.link.remote);
+            let answer = self.line.append_claimed(&call, claim.token);
+            let status = answer.with_context(|| format!("cannot send to {}", self.line))?;
+            ensure!(status == Status::Ok, "the channel of {} is full", self.line);
             failpoint("avro.after_answer");
         }
         Ok(())
     }
 }
 
-impl Sink for AvroSink {
+impl<L: Line> Sink for AvroSink<L> {
     fn stage(&mut self, events: &[Slice]) -> Result<Staged> {
         if self.is_recovering {
             let staged = self.stage_call(events);
@@ -123,10 +169,10 @@ impl Sink for AvroSink {
         let receiver = self.connect()?;
         let mut staged = if receiver.is_some() {
             // Claimed events wait for their own receiver, so none are claimed for one that has already gone silent.
-            self.link.connected()?.ping().with_context(|| format!("no answer from {}", self.link.remote))?;
+            self.line.ping().with_context(|| format!("no answer from {}", self.line))?;
             self.stage_call(events)
         } else {
-            self.link.send(events, &self.reporter, put_event)?
+            self.line.send(events, &self.reporter)?
         };
         if self.receiver.0 != receiver {
             self.receiver.0 = receiver;
@@ -144,7 +190,7 @@ impl Sink for AvroSink {
         if self.call.is_some() && self.receiver.0.is_some() && self.connect()? == self.receiver.0 {
             return self.send_call(claimed).map(|()| Some(Vec::new()));
         }
-        let (events, remote) = (Staged::all(claimed.events).events, &self.link.remote);
+        let (events, remote) = (Staged::all(claimed.events).events, &self.line);
         let message = format_args!("{remote} cannot tell if {events} events in flight arrived. They may arrive twice");
         self.reporter.warn("duplicates", message);
         self.call = None;

@@ -46,6 +46,11 @@ pub use kafka::plan_channel_writer;
 pub use preview::Preview;
 pub use rpc::{Link, RpcPlan};
 pub use serializer::SERIALIZERS;
+#[cfg(test)]
+pub use {
+    avro::{Line as AvroLine, plan_over as plan_avro},
+    kafka::plan as plan_kafka,
+};
 
 pub static SINKS: Catalogue<SinkPlan> = Catalogue {
     role: "sink",

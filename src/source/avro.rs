@@ -9,13 +9,13 @@ use millrace_storage::Store;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::SourcePlan;
 use super::inlet::{FULL_AFTER, Inlet, plan_fed};
+use super::{SourceContext, SourcePlan};
 use crate::config::{Kind, Section, Within, settings};
 use crate::event::{Guarantee, Promise, Record};
 use crate::net::avro::{Call, Compression, Session, read_frame};
 use crate::net::{Connection, Door, IpFilter, Limits, Listener, Patience, Status};
-use crate::system::failpoint;
+use crate::system::{Clock, Waker, failpoint};
 use crate::tls::{ServerTls, Suites};
 
 pub const KIND: Kind<SourcePlan> = Kind {
@@ -51,25 +51,47 @@ impl Record for LastToken {
 }
 
 struct Server {
-    inlet: Inlet,
-    /// A client's thread may outlive the source, and must not keep the store locked.
-    store: Weak<Store>,
+    reception: Reception,
     store_id: String,
     compression: Compression,
+}
+
+/// Commits calls, and each claimed one only once.
+pub struct Reception {
+    inlet: Inlet,
+    clock: Arc<dyn Clock>,
+    /// A client's thread may outlive the source, and must not keep the store locked.
+    store: Weak<Store>,
     senders: Mutex<HashMap<Vec<u8>, Weak<Sender>>>,
 }
 
 /// What the connections of one sender share.
-#[derive(Default)]
 struct Sender {
     /// Only the newest may deliver: a request left in an older one could come after later tokens, and seem new.
     connections: AtomicU64,
-    /// Held from reading the last token until the next is committed.
-    turn: Mutex<()>,
+    /// Holds a wake while no [`Turn`] exists.
+    is_free: Waker,
+}
+
+impl Default for Sender {
+    fn default() -> Self {
+        let is_free = Waker::default();
+        is_free.wake();
+        Self { connections: AtomicU64::new(0), is_free }
+    }
+}
+
+/// Held from reading a sender's last token until the next is committed.
+struct Turn<'a>(&'a Sender);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.0.is_free.wake();
+    }
 }
 
 /// One connection of a sender.
-struct Visit {
+pub struct Visit {
     key: Vec<u8>,
     sender: Arc<Sender>,
     number: u64,
@@ -95,8 +117,8 @@ fn plan(section: &Section) -> Option<SourcePlan> {
     }
     let reason = "an Avro client that got no answer sends again; from a millrace sink, that is exactly-once";
     Some(plan_fed(Promise(Guarantee::AtLeastOnce, reason), move |context, inlet| {
-        let (store, store_id) = (Arc::downgrade(&context.store), context.store_id.to_string());
-        let server = Server { inlet, store, store_id, compression: settings.compression, senders: Mutex::default() };
+        let (reception, store_id) = (Reception::new(context, inlet), context.store_id.to_string());
+        let server = Server { reception, store_id, compression: settings.compression };
         let door = Door { tls: tls.load()?, ..door.clone() };
         Listener::start(&door, &context.reporter, move |connection| server.serve(connection))
     }))
@@ -112,8 +134,8 @@ impl Server {
             let (serial, request) = read_frame(connection)?;
             let call = session.read(&request);
             drop(request);
-            visit = visit.or_else(|| session.sender.as_deref().map(|name| self.welcome(name)));
-            match call.and_then(|call| call.map(|call| self.deliver(call, visit.as_ref())).transpose()) {
+            visit = visit.or_else(|| session.sender.as_deref().map(|name| self.reception.welcome(name)));
+            match call.and_then(|call| call.map(|call| self.reception.deliver(call, visit.as_ref())).transpose()) {
                 Ok(Some(status)) => connection.send(&session.answer(serial, status))?,
                 Ok(None) => connection.send(&session.acknowledge(serial))?,
                 Err(error) => {
@@ -124,8 +146,15 @@ impl Server {
         }
         Ok(())
     }
+}
 
-    fn welcome(&self, name: &[u8]) -> Visit {
+impl Reception {
+    pub fn new(context: &SourceContext, inlet: Inlet) -> Self {
+        let (clock, store) = (context.system.clock.clone(), Arc::downgrade(&context.store));
+        Self { inlet, clock, store, senders: Mutex::default() }
+    }
+
+    pub fn welcome(&self, name: &[u8]) -> Visit {
         let mut senders = self.senders.lock();
         senders.retain(|_, sender| sender.strong_count() > 0);
         let sender = senders.get(name).and_then(Weak::upgrade).unwrap_or_default();
@@ -134,11 +163,12 @@ impl Server {
         Visit { key: [b"avro/sender/", name].concat(), sender, number }
     }
 
-    fn deliver(&self, Call { batch, token }: Call, visit: Option<&Visit>) -> Result<Status> {
+    pub fn deliver(&self, Call { batch, token }: Call, visit: Option<&Visit>) -> Result<Status> {
         let Some((token, Visit { key, sender, number })) = token.zip(visit) else {
             return self.inlet.commit(batch, Vec::new()).map(Status::of);
         };
-        let Some(_turn) = sender.turn.try_lock_for(FULL_AFTER) else { return Ok(Status::Failed) };
+        let turn = sender.is_free.sleep(&*self.clock, FULL_AFTER).then(|| Turn(sender));
+        let Some(_turn) = turn else { return Ok(Status::Failed) };
         let is_newest = sender.connections.load(Ordering::SeqCst) == *number;
         ensure!(is_newest, "the sender has a newer connection. If this recurs, two agents run on copies of one store");
         let store = self.store.upgrade().filter(|_| !self.inlet.is_closed()).context("the source has stopped")?;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender, bounded};
@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex};
 use super::{Piece, Reading, Source, SourceContext, SourcePlan};
 use crate::event::{Batch, Mark, Promise};
 use crate::net::{Listener, UdpListener};
-use crate::system::Waker;
+use crate::system::{Clock, Waker};
 
 const QUEUED_BYTES: usize = 4 << 20;
 const STOP_POLL: Duration = Duration::from_millis(5);
@@ -52,7 +52,7 @@ struct Queue {
     letters: VecDeque<Letter>,
     bytes: usize,
     /// For each batch that is queued or under way: when it was put, and whom to tell of its commit.
-    unsettled: VecDeque<(Instant, Sender<()>)>,
+    unsettled: VecDeque<(Duration, Sender<()>)>,
     is_closed: bool,
 }
 
@@ -66,10 +66,11 @@ struct Shared {
 pub struct Inlet {
     shared: Arc<Shared>,
     waker: Waker,
+    clock: Arc<dyn Clock>,
 }
 
 /// Tells when a batch is committed.
-pub struct Ticket(Receiver<()>);
+pub struct Ticket(Receiver<()>, Arc<dyn Clock>);
 
 impl Inlet {
     /// Queues `batch`, to commit with `cursors`. Waits while the source's channels are full.
@@ -84,13 +85,13 @@ impl Inlet {
     pub fn offer(&self, batch: Batch, cursors: Vec<Mark>) -> Option<Ticket> {
         let mut queue = self.shared.queue.lock();
         loop {
-            let full_at = queue.unsettled.front().map_or_else(Instant::now, |oldest| oldest.0) + FULL_AFTER;
-            if Instant::now() >= full_at {
+            let waited = queue.unsettled.front().map_or(Duration::ZERO, |oldest| self.clock.since(oldest.0));
+            if waited >= FULL_AFTER {
                 return None;
             } else if queue.bytes < QUEUED_BYTES {
                 return Some(self.push(&mut queue, Letter { batch, cursors }));
             }
-            self.shared.has_room.wait_until(&mut queue, full_at);
+            self.shared.has_room.wait_for(&mut queue, FULL_AFTER - waited);
         }
     }
 
@@ -110,20 +111,20 @@ impl Inlet {
         if !queue.is_closed {
             queue.bytes += letter.batch.memory();
             queue.letters.push_back(letter);
-            queue.unsettled.push_back((Instant::now(), committed));
+            queue.unsettled.push_back((self.clock.uptime(), committed));
             self.waker.wake();
         }
         if queue.bytes < QUEUED_BYTES {
             // Each thread that finds room wakes the next, which spares a thousand from waking for one place.
             self.shared.has_room.notify_one();
         }
-        Ticket(ticket)
+        Ticket(ticket, self.clock.clone())
     }
 }
 
 impl Ticket {
     pub fn wait(self) -> Result<()> {
-        self.0.recv().ok().context("the source stopped before the events were committed")
+        self.1.wait(&self.0, Duration::MAX).ok().context("the source stopped before the events were committed")
     }
 }
 
@@ -132,7 +133,7 @@ pub fn plan_fed<F: Feeder + 'static>(
     promise: Promise,
     start: impl Fn(&SourceContext, Inlet) -> Result<F> + Send + Sync + 'static,
 ) -> SourcePlan {
-    let open = move |context: &SourceContext| Mailbox::open(&context.waker, |inlet| start(context, inlet));
+    let open = move |context: &SourceContext| Mailbox::open(context, |inlet| start(context, inlet));
     SourcePlan { promise, can_reread: false, state_folders: Vec::new(), open: Box::new(open) }
 }
 
@@ -144,9 +145,13 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
-    pub fn open<F: Feeder + 'static>(waker: &Waker, start: impl FnOnce(Inlet) -> Result<F>) -> Result<Box<dyn Source>> {
+    pub fn open<F: Feeder + 'static>(
+        context: &SourceContext,
+        start: impl FnOnce(Inlet) -> Result<F>,
+    ) -> Result<Box<dyn Source>> {
         let shared = Arc::<Shared>::default();
-        let feeder = start(Inlet { shared: shared.clone(), waker: waker.clone() }).inspect_err(|_| shared.close())?;
+        let (waker, clock) = (context.waker.clone(), context.system.clock.clone());
+        let feeder = start(Inlet { shared: shared.clone(), waker, clock }).inspect_err(|_| shared.close())?;
         Ok(Box::new(Self { shared, feeder: Box::new(feeder), is_stopping: false }))
     }
 }

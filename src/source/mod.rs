@@ -34,6 +34,8 @@ use crate::event::{Draft, Mark, Promise};
 use crate::monitor::Reporter;
 use crate::system::{System, Waker};
 
+#[cfg(test)]
+pub use avro::Reception as AvroReception;
 pub use editlog::{EditlogPlan, ReplayRange, Start, publisher};
 pub use http::HANDLERS;
 pub use inlet::{Feeder, Inlet, plan_fed};

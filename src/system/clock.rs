@@ -1,11 +1,23 @@
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+
 pub trait Clock: Send + Sync {
     /// Milliseconds since 1970, for names and headers. It can jump.
     fn now_ms(&self) -> u64;
 
     /// Time since some start, for timers. It never jumps.
     fn uptime(&self) -> Duration;
+
+    /// Waits for `signal`, for at most `limit` of this clock's time. `Duration::MAX` is no limit.
+    fn wait(&self, signal: &Receiver<()>, limit: Duration) -> Result<(), RecvTimeoutError> {
+        signal.recv_timeout(limit)
+    }
+
+    /// The time that has passed since [`Clock::uptime`] gave `then`.
+    fn since(&self, then: Duration) -> Duration {
+        self.uptime() - then
+    }
 }
 
 /// The machine's own time, for monitoring and commands. Commit logic asks its [`Clock`].

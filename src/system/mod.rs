@@ -6,6 +6,7 @@ mod files;
 pub mod hdfs;
 pub mod host;
 mod local;
+mod threads;
 #[cfg(debug_assertions)]
 mod unsyncable;
 mod waker;
@@ -22,16 +23,18 @@ pub use files::{
     safe_file_name, sync_folders_above,
 };
 pub use local::LocalDisk;
+pub use threads::Threads;
 #[cfg(debug_assertions)]
 pub use unsyncable::Unsyncable;
 pub use waker::{Waker, Wakers};
 
-/// The clock and the disk of one agent.
+/// The clock, the disk and the threads of one agent.
 #[derive(Clone)]
 pub struct System {
     pub clock: Arc<dyn Clock>,
     pub disk: Arc<dyn InputFiles>,
-    /// Whether work may be spread over threads. Without them, a run depends on nothing but its inputs.
+    pub threads: Arc<dyn Threads>,
+    /// Whether work may be spread over further threads. Without them, a run depends on nothing but its inputs.
     pub has_threads: bool,
     /// How many files one sink may hold open.
     pub max_open_files: usize,
@@ -40,8 +43,9 @@ pub struct System {
 impl System {
     pub fn real() -> Self {
         let (clock, disk) = (Arc::new(clock::SystemClock::new()), Arc::new(LocalDisk));
+        let threads = Arc::new(threads::SystemThreads);
         // Half, so that the store and the sources always have some.
-        Self { clock, disk, has_threads: true, max_open_files: raise_open_file_limit() / 2 }
+        Self { clock, disk, threads, has_threads: true, max_open_files: raise_open_file_limit() / 2 }
     }
 }
 

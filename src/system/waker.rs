@@ -3,6 +3,8 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
+use super::Clock;
+
 /// Ends one thread's sleep. A wake that comes before the sleep is not lost.
 #[derive(Clone)]
 pub struct Waker(Arc<(Sender<()>, Receiver<()>)>);
@@ -22,9 +24,9 @@ impl Waker {
         _ = self.0.0.try_send(());
     }
 
-    /// Sleeps until woken, for at most `limit`. `Duration::MAX` is no limit.
-    pub fn sleep(&self, limit: Duration) {
-        _ = self.0.1.recv_timeout(limit);
+    /// Sleeps until woken, for at most `limit`. `Duration::MAX` is no limit. Returns whether it was woken.
+    pub fn sleep(&self, clock: &dyn Clock, limit: Duration) -> bool {
+        clock.wait(&self.0.1, limit).is_ok()
     }
 }
 

@@ -54,13 +54,13 @@ impl Member {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let cluster = arguments.cluster.cluster();
-    let status = gather(&Session::connect(&cluster.zookeeper, SESSION)?, &cluster.topic.0)?;
+    let status = gather(&*election::connect(&cluster.zookeeper, SESSION)?, &cluster.topic.0)?;
     crate::cli::print(&if arguments.json { serde_json::to_string(&status)? + "\n" } else { table(&status) })?;
     ensure!(status.leader.is_some(), "no worker leads for the topic {}", status.topic);
     Ok(())
 }
 
-fn gather(session: &Session, topic: &str) -> Result<Status> {
+fn gather(session: &dyn Session, topic: &str) -> Result<Status> {
     let (board, path) = (Board { session, topic }, election_path(topic));
     let (queue, mut notices, mirrored) = (election::queue(session, &path)?, board.notices()?, board.mirrored()?);
     let position = mirrored.map(|checkpoint| checkpoint.position()).transpose()?;

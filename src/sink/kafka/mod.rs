@@ -15,7 +15,7 @@ use super::escapes::{Template, TimeRules};
 use super::{Recovery, Sink, SinkContext, SinkPlan};
 use crate::config::{Family, Kind, Section, settings};
 use crate::event::{Guarantee, Promise};
-use crate::kafka::{ChannelTopic, ClientSettings, Cluster, Sending, TopicName};
+use crate::kafka::{ChannelTopic, ClientSettings, Cluster, OpenProducer, Sending, TopicName, open_producer};
 use limits::Limits;
 use route::Route;
 use writer::Writer;
@@ -24,7 +24,7 @@ pub const KIND: Kind<SinkPlan> = Kind {
     names: &["kafka", "org.apache.flume.sink.kafka.KafkaSink"],
     summary: "Sends events to Kafka topics, in transactions. The header `key` is a record's key.",
     keys: &[("", Cluster::KEYS), ("", Settings::KEYS), ("", Sending::KEYS)],
-    plan,
+    plan: |section| plan(section, open_producer),
 };
 
 settings! {
@@ -50,6 +50,7 @@ settings! {
 
 /// What outlives a failure of the sink.
 struct Destination {
+    open_producer: OpenProducer,
     client: ClientSettings,
     route: Route,
     is_transactional: bool,
@@ -58,7 +59,7 @@ struct Destination {
     disowned: Mutex<Option<String>>,
 }
 
-fn plan(section: &Section) -> Option<SinkPlan> {
+pub fn plan(section: &Section, open_producer: OpenProducer) -> Option<SinkPlan> {
     let client = Cluster::client(section, Sending::PROPERTIES);
     let (settings, sending) = (Settings::read(section), Sending::read(section));
     let (settings, sending) = (settings?, sending?);
@@ -75,7 +76,7 @@ fn plan(section: &Section) -> Option<SinkPlan> {
         headers: settings.headers.0,
         ..Route::new("", settings.is_avro, &sending)
     };
-    Some(plan_route(client?, route, &sending))
+    Some(plan_route(client?, route, &sending, open_producer))
 }
 
 /// The sink that sends what is put into a Kafka channel.
@@ -84,13 +85,15 @@ pub fn plan_channel_writer(channel: &ChannelTopic) -> SinkPlan {
         channel.producer.clone(),
         Route::new(&channel.topic, channel.is_avro, &channel.sending),
         &channel.sending,
+        open_producer,
     )
 }
 
-fn plan_route(client: ClientSettings, route: Route, sending: &Sending) -> SinkPlan {
+fn plan_route(client: ClientSettings, route: Route, sending: &Sending, open_producer: OpenProducer) -> SinkPlan {
     let client = client.with_default("message.max.bytes", 1 << 20).with("delivery.report.only.error", true);
     let (limits, is_transactional) = (Mutex::new(Limits::new(&client)), sending.is_transactional);
-    let destination = Arc::new(Destination { client, route, is_transactional, limits, disowned: Mutex::default() });
+    let destination =
+        Arc::new(Destination { open_producer, client, route, is_transactional, limits, disowned: Mutex::default() });
     let open = move |context: &SinkContext| -> Result<Box<dyn Sink>> {
         Ok(Box::new(Writer::open(destination.clone(), context)?))
     };

@@ -137,7 +137,7 @@ impl Bound<'_> {
         !self.route.is_avro && self.keys.is_none() && self.timestamps.is_none() && self.headers.is_empty()
     }
 
-    pub fn send(&mut self, event: usize, address: Address, topics: &Topics, producer: &mut Producer) -> Result<()> {
+    pub fn send(&mut self, event: usize, address: Address, topics: &Topics, producer: &mut dyn Producer) -> Result<()> {
         if self.route.is_avro {
             self.encoded.clear();
             avro::put_event(&mut self.encoded, self.batch, event);

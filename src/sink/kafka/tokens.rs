@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::event::{Mark, NeedsOperator, Record};
-use crate::kafka::{Checkpoints, ClientSettings, Producer};
+use crate::kafka::Producer;
 use crate::sink::SinkContext;
 
 /// The sink's latest transaction.
@@ -36,7 +36,6 @@ pub enum Fate {
 }
 
 pub struct Tokens {
-    checkpoints: Checkpoints,
     group: String,
     key: Vec<u8>,
     pub attempt: Attempt,
@@ -50,20 +49,19 @@ pub fn identity(context: &SinkContext) -> String {
 }
 
 impl Tokens {
-    pub fn load(client: &ClientSettings, context: &SinkContext) -> Result<Self> {
+    pub fn load(context: &SinkContext) -> Result<Self> {
         let (group, key) = (identity(context), format!("kafka-sink/{}", context.name).into_bytes());
         let attempt = Attempt::load(&context.store, &key)?.unwrap_or_default();
-        let checkpoints = Checkpoints::open(client, &group, &context.reporter)?;
-        Ok(Self { checkpoints, group, key, attempt, is_fresh: false })
+        Ok(Self { group, key, attempt, is_fresh: false })
     }
 
     /// What became of the pending attempt, once its producer is fenced. `None` if Kafka holds a stranger's token.
-    pub fn fate(&self) -> Result<Option<Fate>> {
+    pub fn fate(&self, producer: &mut dyn Producer) -> Result<Option<Fate>> {
         let Attempt { topic, before, token, is_pending, .. } = &self.attempt;
         if topic.is_empty() {
             return Ok(Some(Fate::NoToken));
         }
-        let found = match self.checkpoints.read(topic) {
+        let found = match producer.checkpoint(topic) {
             // The config may have moved on from a topic that this user can no longer read.
             Err(error) if !is_pending && error.is::<NeedsOperator>() => None,
             found => found?,
@@ -85,27 +83,28 @@ impl Tokens {
     }
 
     /// Draws the token of the next transaction. The mark must be stored before that begins.
-    pub fn draw(&mut self, first_topic: &str, rejected: Vec<(u32, String)>) -> Result<Mark> {
+    pub fn draw(
+        &mut self,
+        producer: &mut dyn Producer,
+        first_topic: &str,
+        rejected: Vec<(u32, String)>,
+    ) -> Result<Mark> {
         let (topic, before) = match self.is_fresh {
             true => (self.attempt.topic.clone(), Some(self.attempt.token.clone())),
-            false => (first_topic.to_owned(), self.checkpoints.read(first_topic)?),
+            false => (first_topic.to_owned(), producer.checkpoint(first_topic)?),
         };
         let token = format!("millrace 1 {}", uuid::Uuid::new_v4().simple());
         (self.attempt, self.is_fresh) = (Attempt { topic, before, token, is_pending: true, rejected }, true);
         Ok(self.attempt.mark(self.key.clone()))
     }
 
-    pub fn commit(&self, producer: &mut Producer) -> Result<()> {
-        producer.commit_with(&self.checkpoints, &self.attempt.topic, &self.attempt.token)
+    pub fn commit(&self, producer: &mut dyn Producer) -> Result<()> {
+        producer.commit_with(&self.attempt.topic, &self.attempt.token)
     }
 
     /// The receipt that ends the pending attempt, if there is one.
     pub fn settle(&mut self) -> Option<Mark> {
         self.attempt.rejected.clear();
         std::mem::take(&mut self.attempt.is_pending).then(|| self.attempt.mark(self.key.clone()))
-    }
-
-    pub fn poll(&self) {
-        self.checkpoints.poll();
     }
 }

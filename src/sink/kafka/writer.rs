@@ -25,7 +25,7 @@ pub struct Writer {
     destination: Arc<Destination>,
     context: SinkContext,
     /// Taken only on the way to an error.
-    producer: Option<Producer>,
+    producer: Option<Box<dyn Producer>>,
     tokens: Option<Tokens>,
     /// Of the attempt before this opening. It is there until the first `persist` or `resolve`, so a `stage` that
     /// finds it is that of a claim.
@@ -49,15 +49,18 @@ fn rejects(events: &[Slice], rejected: &[(u32, String)]) -> Vec<Reject> {
     rejected.iter().map_while(reject).collect()
 }
 
-fn connect(destination: &Destination, context: &SinkContext) -> Result<Producer> {
+fn connect(destination: &Destination, context: &SinkContext) -> Result<Box<dyn Producer>> {
     let client = destination.client.clone().with("batch.size", destination.limits.lock().batch_bytes);
     if !destination.is_transactional {
-        return Producer::open(&client, Delivery::Idempotent, &context.reporter);
+        return (destination.open_producer)(&client, Delivery::Idempotent, &context.reporter);
     }
-    Producer::open(&client, Delivery::Transactional(&identity(context)), &context.reporter).map_err(|error| {
-        let Some(refusal) = error.downcast_ref::<NeedsOperator>() else { return error };
-        NeedsOperator(format!("{refusal}. With `transactions = false` it needs none, and sends at least once")).into()
-    })
+    (destination.open_producer)(&client, Delivery::Transactional(&identity(context)), &context.reporter).map_err(
+        |error| {
+            let Some(refusal) = error.downcast_ref::<NeedsOperator>() else { return error };
+            NeedsOperator(format!("{refusal}. With `transactions = false` it needs none, and sends at least once"))
+                .into()
+        },
+    )
 }
 
 impl Writer {
@@ -67,13 +70,15 @@ impl Writer {
         if let Some(reason) = &*destination.disowned.lock() {
             bail!(NeedsOperator(reason.clone()));
         }
-        let producer = Some(connect(&destination, context)?);
-        let tokens = destination.is_transactional.then(|| Tokens::load(&destination.client, context)).transpose()?;
+        let mut producer = connect(&destination, context)?;
+        let tokens = destination.is_transactional.then(|| Tokens::load(context)).transpose()?;
         let disown =
             |tokens: &Tokens| NeedsOperator(destination.disowned.lock().insert(tokens.stranger_message()).clone());
-        let fate =
-            tokens.as_ref().map(|tokens| anyhow::Ok(tokens.fate()?.ok_or_else(|| disown(tokens))?)).transpose()?;
-        let (partition_counts, topics, addresses) = Default::default();
+        let fate = tokens
+            .as_ref()
+            .map(|tokens| anyhow::Ok(tokens.fate(&mut *producer)?.ok_or_else(|| disown(tokens))?))
+            .transpose()?;
+        let (producer, (partition_counts, topics, addresses)) = (Some(producer), Default::default());
         Ok(Self { destination, context: context.clone(), producer, tokens, fate, partition_counts, topics, addresses })
     }
 
@@ -128,7 +133,7 @@ impl Writer {
         Ok(rejected)
     }
 
-    fn send(&mut self, events: &[Slice], producer: &mut Producer) -> Result<()> {
+    fn send(&mut self, events: &[Slice], producer: &mut dyn Producer) -> Result<()> {
         let mut addresses = self.addresses.as_slice();
         let place = |address: &Option<Address>| address.map(|address| (address.topic, address.partition));
         for Slice { batch, events } in events {
@@ -167,7 +172,7 @@ impl Writer {
             let middle = if refused == by_size.len() { refused - 1 } else { accepted.midpoint(refused) };
             let (((batch, event), address), mut producer) =
                 (by_size[middle], connect(&self.destination, &self.context)?);
-            let sent = self.destination.route.bind(batch).send(event, address, &self.topics, &mut producer);
+            let sent = self.destination.route.bind(batch).send(event, address, &self.topics, &mut *producer);
             let outcome = sent.and_then(|()| producer.flush());
             producer.abort();
             match outcome {
@@ -199,7 +204,8 @@ impl Sink for Writer {
         let mut staged =
             Staged { events: self.addresses.len(), rejects: rejects(events, &rejected), intent: Vec::new() };
         if let (Some(tokens), Some(first)) = (&mut self.tokens, self.addresses.iter().flatten().next()) {
-            staged.intent.push(tokens.draw(&self.topics.0[usize::from(first.topic)], rejected)?);
+            let producer = self.producer.as_deref_mut().context("the producer is closed")?;
+            staged.intent.push(tokens.draw(producer, &self.topics.0[usize::from(first.topic)], rejected)?);
         }
         Ok(staged)
     }
@@ -208,8 +214,7 @@ impl Sink for Writer {
         let mut producer = self.producer.take().context("the producer is closed")?;
         if parcel.events.is_empty() || self.addresses.iter().all(Option::is_none) {
             producer.poll();
-            self.tokens.iter().for_each(Tokens::poll);
-        } else if let Err(error) = self.send(parcel.events, &mut producer) {
+        } else if let Err(error) = self.send(parcel.events, &mut *producer) {
             producer.abort();
             if let Some(Refused { topic }) = error.downcast_ref() {
                 let smallest = self.smallest_refused(parcel.events, topic)?;

@@ -35,7 +35,7 @@ pub struct Notice {
 }
 
 pub struct Board<'a> {
-    pub session: &'a Session,
+    pub session: &'a dyn Session,
     pub topic: &'a str,
 }
 

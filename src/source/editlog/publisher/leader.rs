@@ -10,7 +10,7 @@ use super::board::Role;
 use super::resume::Resumption;
 use super::scout::Obstacle;
 use super::settings::Mode;
-use super::topic::{Heading, Topic};
+use super::topic::Heading;
 use super::worker::{ROUND, Worker};
 use crate::checkpoint::{Checkpoint, LastEvent, Publication};
 use crate::election::Election;
@@ -27,7 +27,7 @@ const COMMIT_BYTES: usize = 2 << 20;
 struct Term<'a> {
     worker: &'a mut Worker,
     election: &'a mut Election,
-    producer: Producer,
+    producer: Box<dyn Producer>,
     tailer: Tailer,
     overlap: Option<Heading>,
     last_event: Option<LastEvent>,
@@ -41,19 +41,18 @@ struct Term<'a> {
 pub fn lead(worker: &mut Worker, election: &mut Election) -> Result<()> {
     let (plan, reporter) = (worker.plan.clone(), worker.context.reporter.clone());
     let settings = worker.producer_settings.clone().with("enable.idempotence", true);
+    let (open, clock) = (plan.surroundings.open_producer, worker.context.system.clock.clone());
     let producer = match plan.publishing.mode {
         Mode::Transactional => {
             let id = format!("millrace-edits-{}", plan.cluster.topic.0);
-            Producer::open(&settings, Delivery::Transactional(&id), &reporter)?
+            open(&settings, Delivery::Transactional(&id), &reporter)?
         }
         // Without that, later events could follow one that the broker refused.
-        Mode::Idempotent => {
-            Producer::open(&settings.with("enable.gapless.guarantee", true), Delivery::Idempotent, &reporter)?
-        }
+        Mode::Idempotent => open(&settings.with("enable.gapless.guarantee", true), Delivery::Idempotent, &reporter)?,
     };
     producer.partition_count(&plan.cluster.topic.0)?;
     let Resumption { position, overlap, last_event, reason, doubt } =
-        worker.resumption(election, Topic::settled_tail)?;
+        worker.resumption(election, |topic| topic.settled_tail(&*clock))?;
     doubt.inspect(|doubt| reporter.warn("resume", doubt));
     let (first_txid, tailer) = (position.next_txid(), plan.log.tailer(worker.directory.clone(), position)?);
     let mut term = Term {
@@ -94,15 +93,16 @@ impl Term<'_> {
 
     fn publish(&mut self) -> Result<()> {
         let (plan, stop) = (self.worker.plan.clone(), self.worker.stop.clone());
-        let (mut reported_at, mut moved_at, mut stuck_since) = (Instant::now(), Instant::now(), None);
+        let clock = self.worker.context.system.clock.clone();
+        let (mut reported_at, mut moved_at, mut stuck_since) = (clock.uptime(), clock.uptime(), None);
         let mut committed_txid = 0;
         while !stop.is_asked() {
-            if reported_at.elapsed() >= ROUND {
-                (committed_txid, reported_at) = (self.report()?, Instant::now());
+            if clock.since(reported_at) >= ROUND {
+                (committed_txid, reported_at) = (self.report()?, clock.uptime());
             }
             self.ensure_lead()?;
             let Some(poll) = self.send_some()? else {
-                (moved_at, stuck_since) = (Instant::now(), None);
+                (moved_at, stuck_since) = (clock.uptime(), None);
                 continue;
             };
             let promised_txid = committed_txid.max(self.overlap.as_ref().map_or(0, |event| event.txid));
@@ -112,15 +112,15 @@ impl Term<'_> {
                     self.worker.context.reporter.count(Count::Gaps, 1);
                     bail!("{gap}")
                 }
-                Some(lag) if stuck_since.get_or_insert_with(Instant::now).elapsed() >= plan.patience() => {
+                Some(lag) if clock.since(*stuck_since.get_or_insert(clock.uptime())) >= plan.patience() => {
                     return Err(NeedsOperator(lag.to_string()).into());
                 }
                 Some(_) => {}
-                None if plan.log.confirmation.is_some() && moved_at.elapsed() < CONFIRMATION_WAIT => {}
+                None if plan.log.confirmation.is_some() && clock.since(moved_at) < CONFIRMATION_WAIT => {}
                 None if self.worker.context.is_draining => break,
                 None => stuck_since = None,
             }
-            stop.waker.sleep(plan.log.poll_delay.0);
+            self.worker.sleep(plan.log.poll_delay.0);
         }
         Ok(())
     }

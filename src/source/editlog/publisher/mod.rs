@@ -8,18 +8,20 @@ mod leader;
 mod resume;
 mod scout;
 pub mod settings;
+pub mod surroundings;
 pub mod topic;
 mod worker;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use crossbeam_channel::{Receiver, TryRecvError, bounded};
 
 use self::settings::{Cluster, Mode, Publishing};
+use self::surroundings::Surroundings;
 use self::worker::Worker;
 use super::Log;
 use crate::config::{Kind, Section};
@@ -32,7 +34,7 @@ pub const KIND: Kind<SourcePlan> = Kind {
     names: &["edits_publisher"],
     summary: "Publishes the HDFS edits log to Kafka, as `edits publish` does. It has no `channels`. Not in Flume.",
     keys: &[("", Cluster::KEYS), ("", Publishing::KEYS), ("", Log::KEYS)],
-    plan,
+    plan: |section| plan(section, Surroundings::REAL),
 };
 
 struct Plan {
@@ -40,6 +42,7 @@ struct Plan {
     publishing: Publishing,
     log: Log,
     system_properties: BTreeMap<String, String>,
+    surroundings: Surroundings,
 }
 
 impl Plan {
@@ -62,7 +65,8 @@ impl Stop {
 
 struct Publisher {
     stop: Stop,
-    thread: Option<JoinHandle<Result<()>>>,
+    /// Of the worker's thread, while that runs.
+    outcome: Option<Receiver<Result<()>>>,
     is_ending: bool,
 }
 
@@ -71,10 +75,11 @@ pub fn is_declared_by(section: &Section) -> bool {
     section.text("type").is_some_and(|name| name.eq_ignore_ascii_case(KIND.names[0]))
 }
 
-fn plan(section: &Section) -> Option<SourcePlan> {
+pub fn plan(section: &Section, surroundings: Surroundings) -> Option<SourcePlan> {
     let (cluster, publishing, log) = (Cluster::read(section), Publishing::read(section), Log::read(section));
     let system_properties = section.options().system_properties.clone();
-    let plan = Arc::new(Plan { cluster: cluster?, publishing: publishing?, log: log?, system_properties });
+    let plan =
+        Arc::new(Plan { cluster: cluster?, publishing: publishing?, log: log?, system_properties, surroundings });
     let promise = match plan.publishing.mode {
         Mode::Transactional => Promise(Guarantee::ExactlyOnce, "for consumers that read committed records"),
         Mode::Idempotent => Promise(Guarantee::AtLeastOnce, "nothing fences a leader that was frozen or cut off"),
@@ -83,18 +88,23 @@ fn plan(section: &Section) -> Option<SourcePlan> {
         let stop = Stop::default();
         context.reporter.set(Gauge::IsLeader, 0.0);
         let worker = Worker::new(plan.clone(), context.clone(), stop.clone())?;
-        let thread = thread::Builder::new().name("publisher".into()).spawn(move || worker.run())?;
-        Ok(Box::new(Publisher { stop, thread: Some(thread), is_ending: context.is_draining }))
+        let (sender, outcome) = bounded(1);
+        context.system.threads.spawn("publisher", Box::new(move || _ = sender.send(worker.run())))?;
+        Ok(Box::new(Publisher { stop, outcome: Some(outcome), is_ending: context.is_draining }))
     };
     Some(SourcePlan { promise, can_reread: true, state_folders: Vec::new(), open: Box::new(open) })
 }
 
 impl Source for Publisher {
     fn read(&mut self) -> Result<Reading> {
-        if let Some(thread) = self.thread.take_if(|thread| thread.is_finished()) {
-            thread.join().map_err(|_| anyhow!("met a bug in millrace; please report the lines above"))??;
+        match self.outcome.as_ref().map(Receiver::try_recv) {
+            None | Some(Err(TryRecvError::Empty)) => {}
+            Some(ended) => {
+                self.outcome = None;
+                ended.map_err(|_| anyhow!("met a bug in millrace; please report the lines above"))??;
+            }
         }
-        Ok(match self.thread {
+        Ok(match self.outcome {
             Some(_) => Reading::Pending(Duration::from_millis(if self.is_ending { 5 } else { 1000 })),
             None => Reading::CaughtUp(Duration::ZERO),
         })
@@ -108,7 +118,7 @@ impl Source for Publisher {
         self.is_ending = true;
         self.stop.is_asked.store(true, Ordering::Relaxed);
         self.stop.waker.wake();
-        self.thread.is_some()
+        self.outcome.is_some()
     }
 }
 

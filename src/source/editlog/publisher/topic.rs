@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -13,6 +12,7 @@ use serde::Deserialize;
 
 use crate::kafka::{ClientSettings, Connection, Context, partition_count};
 use crate::monitor::Reporter;
+use crate::system::{Clock, Waker};
 
 /// It is never joined and never committed to, but librdkafka needs a name.
 const GROUP: &str = "millrace-edits";
@@ -22,6 +22,30 @@ const POLL_STEP: Duration = Duration::from_millis(50);
 /// Partition 0 of the topic.
 pub struct Topic {
     pub name: String,
+    patience: Duration,
+    partition: Box<dyn Partition>,
+}
+
+/// Is shown the offset and the value of a record.
+pub type Visit<'a> = dyn FnMut(i64, &[u8]) -> Result<()> + 'a;
+
+/// What the brokers are asked of that partition.
+pub trait Partition: Send {
+    /// Of its topic. Fails, with the remedy, if that does not exist.
+    fn partition_count(&self) -> Result<i32>;
+
+    /// From the oldest offset to the one that the next record gets.
+    fn offsets(&self) -> Result<Range<i64>>;
+
+    /// Where the first open transaction begins, or else the end.
+    fn stable_end(&self) -> Result<i64>;
+
+    /// Visits the committed records in `offsets`, up to the first open transaction.
+    fn read(&self, offsets: Range<i64>, visit: &mut Visit) -> Result<()>;
+}
+
+struct Consumers {
+    name: String,
     committed: Connection<BaseConsumer<Context>>,
     /// Only this one is told the true end.
     uncommitted: Connection<BaseConsumer<Context>>,
@@ -45,8 +69,8 @@ pub struct Tail {
     pub last_event: Option<(Heading, i64)>,
 }
 
-impl Topic {
-    pub fn open(settings: &ClientSettings, name: &str, reporter: &Reporter) -> Result<Self> {
+impl Consumers {
+    fn open(settings: &ClientSettings, name: &str, reporter: &Reporter) -> Result<Self> {
         let settings = settings.clone().with("enable.partition.eof", true).with("auto.offset.reset", "earliest");
         // A fetch that waits at the end holds up the next read.
         let settings = settings.with("fetch.wait.max.ms", 10).with("fetch.queue.backoff.ms", 10);
@@ -57,22 +81,6 @@ impl Topic {
             committed: consumer("read_committed")?,
             uncommitted: consumer("read_uncommitted")?,
         })
-    }
-
-    /// Fails, with the remedy, if the topic does not exist.
-    pub fn partition_count(&self) -> Result<i32> {
-        let name = self.name.clone();
-        let count = self.uncommitted.guarded(&format!("find the topic {name}"), move |consumer, patience| {
-            partition_count(consumer.client(), &name, patience).inspect_err(|_| _ = consumer.poll(POLL_STEP))
-        });
-        count.inspect_err(|_| _ = self.committed.poll(Duration::ZERO))
-    }
-
-    /// From the oldest offset to the one that the next record gets.
-    pub fn offsets(&self) -> Result<Range<i64>> {
-        // Nothing else takes the complaints off this client's queue.
-        while self.uncommitted.poll(Duration::ZERO).is_some() {}
-        self.offsets_for(&self.uncommitted)
     }
 
     fn offsets_for(&self, consumer: &Connection<BaseConsumer<Context>>) -> Result<Range<i64>> {
@@ -88,9 +96,28 @@ impl Topic {
             }
         })
     }
+}
 
-    /// Visits the committed records in `offsets`, up to the first open transaction.
-    pub fn read(&self, offsets: Range<i64>, mut visit: impl FnMut(i64, &[u8]) -> Result<()>) -> Result<()> {
+impl Partition for Consumers {
+    fn partition_count(&self) -> Result<i32> {
+        let name = self.name.clone();
+        let count = self.uncommitted.guarded(&format!("find the topic {name}"), move |consumer, patience| {
+            partition_count(consumer.client(), &name, patience).inspect_err(|_| _ = consumer.poll(POLL_STEP))
+        });
+        count.inspect_err(|_| _ = self.committed.poll(Duration::ZERO))
+    }
+
+    fn offsets(&self) -> Result<Range<i64>> {
+        // Nothing else takes the complaints off this client's queue.
+        while self.uncommitted.poll(Duration::ZERO).is_some() {}
+        self.offsets_for(&self.uncommitted)
+    }
+
+    fn stable_end(&self) -> Result<i64> {
+        Ok(self.offsets_for(&self.committed)?.end)
+    }
+
+    fn read(&self, offsets: Range<i64>, visit: &mut Visit) -> Result<()> {
         let consumer = &self.committed;
         let failed = |error: &KafkaError| consumer.context.explain(&format!("read the topic {}", self.name), error);
         let mut start = TopicPartitionList::new();
@@ -114,6 +141,28 @@ impl Topic {
             }
         }
         consumer.unassign().map_err(|error| failed(&error))
+    }
+}
+
+impl Topic {
+    pub fn open(settings: &ClientSettings, name: &str, reporter: &Reporter) -> Result<Self> {
+        Ok(Self::new(settings, name, Box::new(Consumers::open(settings, name, reporter)?)))
+    }
+
+    pub fn new(settings: &ClientSettings, name: &str, partition: Box<dyn Partition>) -> Self {
+        Self { name: name.into(), patience: settings.patience, partition }
+    }
+
+    pub fn partition_count(&self) -> Result<i32> {
+        self.partition.partition_count()
+    }
+
+    pub fn offsets(&self) -> Result<Range<i64>> {
+        self.partition.offsets()
+    }
+
+    pub fn read(&self, offsets: Range<i64>, mut visit: impl FnMut(i64, &[u8]) -> Result<()>) -> Result<()> {
+        self.partition.read(offsets, &mut visit)
     }
 
     /// The last `count` committed records that `parse` accepts, each with its offset, oldest first.
@@ -143,19 +192,19 @@ impl Topic {
     }
 
     /// The last event there is. An open transaction hides what follows it, so that is waited for.
-    pub fn settled_tail(&self) -> Result<Tail> {
-        let (offsets, began) = (self.offsets()?, Instant::now());
+    pub fn settled_tail(&self, clock: &dyn Clock) -> Result<Tail> {
+        let (offsets, began) = (self.offsets()?, clock.uptime());
         loop {
-            let stable = self.offsets_for(&self.committed)?.end;
+            let stable = self.partition.stable_end()?;
             if stable >= offsets.end {
                 return self.tail_of(offsets);
             }
             ensure!(
-                began.elapsed() < self.committed.context.patience,
+                clock.since(began) < self.patience,
                 "the topic {} has an open transaction at offset {stable}; its producer must end it, or time out",
                 self.name
             );
-            thread::sleep(Duration::from_millis(5));
+            Waker::default().sleep(clock, Duration::from_millis(5));
         }
     }
 

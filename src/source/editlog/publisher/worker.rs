@@ -1,27 +1,27 @@
 //! One worker's life: stand by while it is fit to lead, lead, step down, and again.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use millrace_editlog::{EditsDir, GapKind};
-use millrace_storage::Table;
 
 use super::board::{Board, Notice, Role, election_path};
 use super::leader;
 use super::resume::{self, Evidence, Resumption};
 use super::scout::{Obstacle, Scout};
 use super::settings::Mode;
+use super::surroundings::Keep;
 use super::topic::{Tail, Topic};
 use super::{Plan, Stop};
-use crate::checkpoint::{self, Checkpoint, Recorder};
-use crate::election::{Election, Session};
+use crate::checkpoint::Checkpoint;
+use crate::election::Election;
 use crate::event::NeedsOperator;
 use crate::kafka::ClientSettings;
 use crate::monitor::Count;
 use crate::source::SourceContext;
 use crate::source::editlog::settings::GapPolicy;
-use crate::system::host;
+use crate::system::{Clock, host};
 
 /// How often a worker tells the others of itself, and a standby looks whether it could lead.
 pub const ROUND: Duration = Duration::from_millis(500);
@@ -36,16 +36,16 @@ pub struct Worker {
     pub producer_settings: ClientSettings,
     consumer_settings: ClientSettings,
     topic: Option<Topic>,
-    recorder: Arc<Recorder>,
+    keep: Keep,
     local: Option<Checkpoint>,
     scout: Scout,
     /// The first txid of the gap that keeps it from leading, and since when.
-    gap_since: Option<(u64, Instant)>,
+    gap_since: Option<(u64, Duration)>,
     /// Where a gap starts that nobody can fill, and that the config says to skip.
     pub gap_to_skip: Option<u64>,
     /// Up to here each txid is sent by itself, to get all through that precedes an event that is too large.
     pub careful_until: u64,
-    problem: Option<(String, Instant)>,
+    problem: Option<(String, Duration)>,
     posted: Option<(String, Notice)>,
 }
 
@@ -58,14 +58,14 @@ impl Worker {
                 client
             });
         let is_own = |it: &Checkpoint| it.source == context.name && it.topic() == Some(&plan.cluster.topic.0);
-        let local = checkpoint::read(&context.store_folder, Table::Latest).unwrap_or_else(|error| {
+        let local = (plan.surroundings.read_checkpoints)(&context.store_folder).unwrap_or_else(|error| {
             context.reporter.warn("checkpoints", format_args!("goes on without its checkpoints: {error:#}"));
             Vec::new()
         });
         let mut worker = Self {
             local: local.into_iter().find(is_own),
             directory: plan.log.open()?,
-            recorder: Recorder::of(&context.store_folder)?,
+            keep: (plan.surroundings.keep_checkpoints)(&context.store_folder)?,
             plan,
             context,
             stop,
@@ -87,11 +87,21 @@ impl Worker {
         Ok(worker)
     }
 
+    pub fn clock(&self) -> &dyn Clock {
+        &*self.context.system.clock
+    }
+
+    /// Ends early when the queue changes, or a stop is asked for.
+    pub fn sleep(&self, limit: Duration) {
+        self.stop.waker.sleep(self.clock(), limit);
+    }
+
     pub fn topic(&mut self) -> Result<&Topic> {
         if let Some(topic) = self.topic.take() {
             return Ok(self.topic.insert(topic));
         }
-        let topic = Topic::open(&self.consumer_settings, &self.plan.cluster.topic.0, &self.context.reporter)?;
+        let open = self.plan.surroundings.open_topic;
+        let topic = open(&self.consumer_settings, &self.plan.cluster.topic.0, &self.context.reporter)?;
         if let partitions @ 2.. = topic.partition_count()? {
             let message =
                 format!("the topic {} has {partitions} partitions. To keep the order, only 0 is used", topic.name);
@@ -114,9 +124,9 @@ impl Worker {
             _ = election.as_mut().map(|election| election.leave().and_then(|()| self.post(election, Role::Unfit)));
             self.topic.take_if(|_| !error.is::<NeedsOperator>());
             // Long enough for another worker to see its turn, whatever wakes this one.
-            let failed_at = Instant::now();
-            while !self.stop.is_asked() && failed_at.elapsed() < ROUND {
-                self.stop.waker.sleep(ROUND.saturating_sub(failed_at.elapsed()));
+            let failed_at = self.clock().uptime();
+            while !self.stop.is_asked() && self.clock().since(failed_at) < ROUND {
+                self.sleep(ROUND.saturating_sub(self.clock().since(failed_at)));
             }
         }
         Ok(())
@@ -124,9 +134,9 @@ impl Worker {
 
     fn complain(&mut self, error: &anyhow::Error) {
         let text = format!("{error:#}");
-        if self.problem.as_ref().is_none_or(|(last, at)| *last != text || at.elapsed() >= REMINDER) {
+        if self.problem.as_ref().is_none_or(|(last, at)| *last != text || self.clock().since(*at) >= REMINDER) {
             self.context.reporter.error("unfit", format_args!("{text}. It keeps trying"));
-            self.problem = Some((text, Instant::now()));
+            self.problem = Some((text, self.clock().uptime()));
         }
     }
 
@@ -134,9 +144,11 @@ impl Worker {
         let election = match election {
             Some(election) => election,
             None => {
-                let Plan { cluster, publishing, .. } = &*self.plan;
-                let session = Session::connect(&cluster.zookeeper, Duration::from_millis(publishing.session_ms.0))?;
-                election.insert(Election::new(session, election_path(&cluster.topic.0), self.stop.waker.clone()))
+                let Plan { cluster, publishing, surroundings, .. } = &*self.plan;
+                let timeout = Duration::from_millis(publishing.session_ms.0);
+                let session = (surroundings.open_session)(&cluster.zookeeper, timeout)?;
+                let (waker, clock) = (self.stop.waker.clone(), self.context.system.clock.clone());
+                election.insert(Election::new(session, election_path(&cluster.topic.0), waker, clock))
             }
         };
         let mut is_announced = false;
@@ -151,7 +163,7 @@ impl Worker {
                 self.complain(&error);
                 election.leave()?;
                 self.post(election, Role::Unfit)?;
-                self.stop.waker.sleep(ROUND);
+                self.sleep(ROUND);
                 if self.stop.is_asked() {
                     return Ok(());
                 }
@@ -163,9 +175,9 @@ impl Worker {
                     self.context.reporter.info("stands by");
                 }
                 self.post(election, Role::Standby)?;
-                let posted_at = Instant::now();
-                while !self.stop.is_asked() && !election.leads()? && posted_at.elapsed() < ROUND {
-                    self.stop.waker.sleep(ROUND.saturating_sub(posted_at.elapsed()));
+                let posted_at = self.clock().uptime();
+                while !self.stop.is_asked() && !election.leads()? && self.clock().since(posted_at) < ROUND {
+                    self.sleep(ROUND.saturating_sub(self.clock().since(posted_at)));
                 }
             }
             if !self.stop.is_asked() && election.leads()? {
@@ -184,12 +196,12 @@ impl Worker {
         let committed_txid = self.committed_elsewhere(election)?;
         let wanted = self.resumption(election, Topic::tail)?.position.next_txid();
         let obstacle = self.scout.obstacle(&self.directory, wanted, committed_txid)?;
-        let since = self.gap_since.take().filter(|(txid, _)| *txid == wanted).map_or_else(Instant::now, |it| it.1);
+        let since = self.gap_since.take().filter(|(txid, _)| *txid == wanted).map_or(self.clock().uptime(), |it| it.1);
         self.gap_to_skip = None;
         if let Some(Obstacle::Gap(gap)) = obstacle {
             self.gap_since = Some((wanted, since));
             let wait = if gap.kind == GapKind::Purged { self.plan.patience() } else { self.plan.log.gap_timeout.0 };
-            if self.plan.log.on_gap == GapPolicy::Skip && since.elapsed() >= wait && !election.has_rivals()? {
+            if self.plan.log.on_gap == GapPolicy::Skip && self.clock().since(since) >= wait && !election.has_rivals()? {
                 self.gap_to_skip = Some(wanted);
                 return Ok(None);
             }
@@ -198,10 +210,10 @@ impl Worker {
     }
 
     fn board<'a>(&'a self, election: &'a Election) -> Board<'a> {
-        Board { session: &election.session, topic: &self.plan.cluster.topic.0 }
+        Board { session: &*election.session, topic: &self.plan.cluster.topic.0 }
     }
 
-    pub fn resumption(&mut self, election: &Election, tail: fn(&Topic) -> Result<Tail>) -> Result<Resumption> {
+    pub fn resumption(&mut self, election: &Election, tail: impl Fn(&Topic) -> Result<Tail>) -> Result<Resumption> {
         let (mirrored, tail) = (self.board(election).mirrored()?, tail(self.topic()?)?);
         let evidence =
             Evidence { mirrored: mirrored.as_ref(), local: self.local.as_ref(), start: self.plan.publishing.start };
@@ -237,7 +249,7 @@ impl Worker {
 
     /// Keeps `checkpoint` on this host.
     pub fn note(&mut self, checkpoint: Checkpoint) {
-        self.recorder.note(checkpoint.clone());
+        (self.keep)(checkpoint.clone());
         self.local = Some(checkpoint);
     }
 

@@ -1,0 +1,64 @@
+//! Where an agent keeps its state, and what it opens there.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
+use millrace_storage::{Store, StoreId};
+
+use super::task::Site;
+use super::workers::Workers;
+use super::{AgentPlan, Handle, RunOptions, StateFolder, control};
+use crate::system::System;
+
+const RECLAIM_INTERVAL: Duration = Duration::from_secs(10);
+
+pub trait Premises {
+    /// Opens the store. The second part keeps it locked, and is dropped after all that uses the first.
+    fn open(&self, system: &System, plan: &AgentPlan, options: &RunOptions, handle: &Handle) -> Result<(Site, Lease)>;
+
+    /// Fails if `plan` cannot run on this store.
+    fn follow(&mut self, plan: &AgentPlan) -> Result<()>;
+
+    /// Makes the store known wherever the plan keeps state.
+    fn announce(&self, id: StoreId) -> Result<()>;
+}
+
+pub type Lease = Box<dyn Any>;
+
+impl Premises for StateFolder {
+    fn open(&self, system: &System, plan: &AgentPlan, options: &RunOptions, handle: &Handle) -> Result<(Site, Lease)> {
+        let (folder, store) = StateFolder::open(self)?;
+        let workers = match plan.is_replay {
+            true => Workers::rayon(),
+            false => Workers::start(options.workers, options.pins_workers)?,
+        };
+        let site = Site::new(system, store, folder.id(), folder.path(), workers, handle);
+        let control = control::Server::start(folder.path(), handle.clone());
+        let control = control.inspect_err(|error| tracing::warn!("`top` and `tap` will not work: {error:#}")).ok();
+        let reclaimer = start_reclaimer(site.ledger.store())?;
+        Ok((site, Box::new((control, reclaimer, folder))))
+    }
+
+    fn follow(&mut self, plan: &AgentPlan) -> Result<()> {
+        self.for_plan(plan).map(|state| *self = state)
+    }
+
+    fn announce(&self, id: StoreId) -> Result<()> {
+        self.leave_pointers(id)
+    }
+}
+
+/// Gives the space of delivered events back now and then, until the returned sender is dropped.
+fn start_reclaimer(store: &Arc<Store>) -> Result<Sender<()>> {
+    let ((running, stopped), store) = (bounded(0), Arc::downgrade(store));
+    thread::Builder::new().name("reclaimer".into()).spawn(move || {
+        while stopped.recv_timeout(RECLAIM_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            store.upgrade().inspect(|store| store.reclaim());
+        }
+    })?;
+    Ok(running)
+}
