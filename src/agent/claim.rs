@@ -23,6 +23,12 @@ impl Record for Claim {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn a_claim_keeps_its_bytes() {
+    let tag = ClaimTag { token: 300, made_ms: 2 };
+    Claim { tag, channel: "ch".into(), events: vec![(3, 4)] }.assert_stored_as(b"\x01\xac\x02\x02\x02ch\x01\x03\x04");
+}
+
 impl Claim {
     /// Every stored claim, with the name of its sink.
     pub fn load_all(store: &Store) -> Result<Vec<(String, Self)>> {

@@ -29,6 +29,11 @@ impl Record for Extent {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn an_extent_keeps_its_bytes() {
+    Extent { length: 300, sent: 2 }.assert_stored_as(b"\x01\xac\x02\x02");
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Line {
     version: u8,
@@ -80,21 +85,21 @@ impl RejectLog {
         }
         // Opened each time, so that an operator may move or remove it while the agent runs.
         let (disk, folder) = (&*self.system.disk, self.path.parent().context("a reject file lies in a folder")?);
+        let before = self.extent.get();
         let write = || {
             create_folders(disk, folder)?;
             let mut file = disk.open_to_append(&self.path)?;
             file.append(&text)?;
             file.sync()?;
             let length = disk.stamp(&self.path)?.size;
-            if length == text.len() as u64 {
+            let is_same_file = before.length > 0 && length == before.length + text.len() as u64;
+            if !is_same_file {
                 sync_folders_above(disk, [&*self.path])?;
             }
-            std::io::Result::Ok(length)
+            std::io::Result::Ok((length, is_same_file))
         };
-        let (length, before) =
-            (write().with_context(|| format!("cannot write {}", self.path.display()))?, self.extent.get());
+        let (length, is_same_file) = write().with_context(|| format!("cannot write {}", self.path.display()))?;
         failpoint("rejects.after_sync");
-        let is_same_file = length == before.length + text.len() as u64;
         self.extent.set(Extent { length, sent: if is_same_file { before.sent } else { 0 } });
         Ok(Some(self.extent.get().mark(self.key.clone())))
     }

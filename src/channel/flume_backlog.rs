@@ -30,6 +30,11 @@ impl Record for Imported {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn an_import_keeps_its_bytes() {
+    Imported { last: (300, 2), is_whole: true }.assert_stored_as(b"\x01\xac\x02\x02\x01");
+}
+
 fn key(data_dirs: &[PathBuf]) -> Vec<u8> {
     let first = data_dirs.iter().filter_map(|folder| fs::canonicalize(folder).ok()).min().unwrap_or_default();
     [b"flume-import/", first.as_os_str().as_bytes()].concat()

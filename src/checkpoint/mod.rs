@@ -42,6 +42,13 @@ impl Record for Checkpoint {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn a_checkpoint_keeps_its_bytes() {
+    let publication = Some(Publication { topic: "t".into(), last_event: Some(LastEvent { txid: 2, offset: 300 }) });
+    Checkpoint { source: "s".into(), time_ms: 300, position: b"pos".to_vec(), publication }
+        .assert_stored_as(b"\x01\x01s\xac\x02\x03pos\x01\x01t\x01\x02\xd8\x04");
+}
+
 impl Checkpoint {
     pub fn new(source: &str, time_ms: u64, position: &Position) -> Self {
         Self { source: source.to_owned(), time_ms, position: position.to_bytes(), publication: None }
@@ -76,6 +83,13 @@ pub struct NamedMark {
 impl Record for NamedMark {
     const NAME: &str = "named checkpoint";
     const VERSION: u8 = 1;
+}
+
+#[test]
+fn a_mark_keeps_its_bytes() {
+    let checkpoints = vec![Checkpoint { source: "s".into(), time_ms: 2, position: Vec::new(), publication: None }];
+    NamedMark { name: "n".into(), time_ms: 300, checkpoints }
+        .assert_stored_as(b"\x01\x01n\xac\x02\x01\x01s\x02\x00\x00");
 }
 
 /// Opens the checkpoints in an agent's `store`. A running agent first writes down where it stands.

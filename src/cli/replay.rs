@@ -86,6 +86,11 @@ impl Record for Scope {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn a_scope_keeps_its_bytes() {
+    Scope { numbers: 2..300, position: b"pos".to_vec() }.assert_stored_as(b"\x01\x02\xac\x02\x03pos");
+}
+
 /// The folder of one replay, which the same command finds again until it has succeeded.
 struct Job {
     folder: PathBuf,

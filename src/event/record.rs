@@ -41,4 +41,14 @@ pub trait Record: Serialize + DeserializeOwned {
     fn mark(&self, key: Vec<u8>) -> Mark {
         Mark { key, value: Some(self.encode()) }
     }
+
+    /// Each record has a test that calls this. If it fails, the record needs a new version.
+    #[cfg(test)]
+    #[track_caller]
+    fn assert_stored_as(&self, bytes: &[u8]) {
+        assert_eq!(self.encode().escape_ascii().to_string(), bytes.escape_ascii().to_string());
+        assert_eq!(Self::decode(bytes).unwrap().encode(), bytes);
+        let newer = Self::decode(&[&[Self::VERSION + 1], &bytes[1..]].concat());
+        assert!(newer.is_err_and(|error| error.to_string().contains("run a newer millrace")));
+    }
 }

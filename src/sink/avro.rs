@@ -50,6 +50,11 @@ impl Record for Receiver {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn a_receiver_keeps_its_bytes() {
+    Receiver(Some("id".into())).assert_stored_as(b"\x01\x01\x02id");
+}
+
 /// The way to the server.
 pub trait Line: Display + Send {
     /// Connects as `sender`, unless it is connected. Returns the store at the other end, if that is a millrace agent.

@@ -50,6 +50,11 @@ impl Record for LastToken {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn a_token_keeps_its_bytes() {
+    LastToken(1 << 70).assert_stored_as(b"\x01\x80\x80\x80\x80\x80\x80\x80\x80\x80\x80\x01");
+}
+
 struct Server {
     reception: Reception,
     store_id: String,

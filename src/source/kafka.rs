@@ -109,6 +109,11 @@ impl Record for Cursor {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn a_cursor_keeps_its_bytes() {
+    Cursor { next: 300, is_in_group: true }.assert_stored_as(b"\x01\xd8\x04\x01");
+}
+
 /// Of one of the member's partitions.
 struct Track {
     key: Vec<u8>,

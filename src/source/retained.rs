@@ -31,6 +31,11 @@ impl Record for Cursor {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn a_cursor_keeps_its_bytes() {
+    Cursor { next: 300 }.assert_stored_as(b"\x01\xac\x02");
+}
+
 struct Replayed {
     retained: Retained,
     unread: Range<u64>,

@@ -36,6 +36,11 @@ impl Record for Cursor {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn a_cursor_keeps_its_bytes() {
+    Cursor { next: 300 }.assert_stored_as(b"\x01\xac\x02");
+}
+
 struct Sequence {
     key: Vec<u8>,
     next: u64,

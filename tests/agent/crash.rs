@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::support::{Sandbox, assert_exact, numbered, wait_for};
+use crate::support::{Sandbox, assert_exact, numbered, setting, source_files, wait_for};
 
 /// Two channels, buckets, rolls, and one event in fifty that is rejected for its path.
 const BUSY_FLOW: &str = "
@@ -42,28 +42,71 @@ const STEPS: [&str; 12] = [
     "files.after_rename",
 ];
 
-const RECOVERY_STEPS: [&str; 4] = ["files.after_cut", "sink.before_commit", "sink.after_commit", "files.after_rename"];
+/// A source's recovery marks files again, and a sink's cuts, commits and publishes.
+const SOURCE_RECOVERY: &[&str] = STEPS.split_at(4).0;
+const SINK_RECOVERY: &[&str] = &["files.after_cut", "sink.before_commit", "sink.after_commit", "files.after_rename"];
 
-fn crash_at_each_of(steps: &[&str]) {
-    let (sandbox, mut next) = (Sandbox::with_flow(BUSY_FLOW), 0);
-    let (mut out, mut copy, mut recovery_crashes) = (Vec::new(), Vec::new(), BTreeSet::new());
-    for step in steps {
-        for (index, recovery_step) in RECOVERY_STEPS.into_iter().enumerate() {
-            for _ in 0..2 {
-                sandbox.write(&format!("in/{next}"), numbered(next..next + 400));
-                next += 400;
-            }
-            assert!(sandbox.crash_at(step, 1 + index as u32 % 2), "{step} was never reached");
-            out.extend(sandbox.consume("out"));
-            if sandbox.crash_at(recovery_step, 1) {
-                recovery_crashes.insert(recovery_step);
-            }
-            out.extend(sandbox.consume("out"));
-            copy.extend(sandbox.consume("copy"));
+/// The other fail points, each with the file of a test that fails unless the process dies there.
+const ELSEWHERE: [(&str, &str); 15] = [
+    ("source.after_release", "crash.rs"),
+    ("stop.before_save", "crash.rs"),
+    ("import.after_commit", "crash.rs"),
+    ("resend.after_commit", "operate/channel_tools.rs"),
+    ("avro.before_answer", "net/tiers.rs"),
+    ("avro.after_answer", "net/tiers.rs"),
+    ("sink.after_resolve", "net/tiers.rs"),
+    ("hdfs.while_copying", "hdfs/crash.rs"),
+    ("kafka.before_commit", "kafka/sink.rs"),
+    ("shared.after_take_over", "kafka/channel.rs"),
+    ("shared.after_intent", "kafka/channel.rs"),
+    ("shared.before_commit", "kafka/channel.rs"),
+    ("shared.after_commit", "kafka/channel.rs"),
+    ("publish.after_event", "edits/publish.rs"),
+    ("publish.after_commit", "edits/publish.rs"),
+];
+
+#[test]
+fn every_fail_point_has_a_test() {
+    let (mut in_source, sources) = (BTreeSet::new(), source_files());
+    for (path, text) in sources.iter().filter(|(path, _)| !path.ends_with("failpoint.rs")) {
+        for call in text.split("failpoint(").skip(1) {
+            let name = call.strip_prefix('"').and_then(|rest| rest.split('"').next());
+            in_source.insert(name.unwrap_or_else(|| panic!("a fail point in {path:?} has no literal name")));
         }
     }
-    sandbox.drain();
-    assert!(recovery_crashes.len() >= RECOVERY_STEPS.len() - 1);
+    let swept = [&STEPS, SINK_RECOVERY, &ELSEWHERE.map(|(name, _)| name)].concat();
+    assert_eq!(in_source, BTreeSet::from_iter(swept));
+    for (name, file) in ELSEWHERE {
+        let text = std::fs::read_to_string(format!("{}/tests/agent/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        assert!(text.matches(name).count() > usize::from(file == "crash.rs"), "{file} does not name {name}");
+    }
+}
+
+/// Each pair of a step and a step of the recovery starts from an agent that has drained.
+/// `CRASH_ARRIVALS` is how many arrivals at the step are tried for each pair.
+fn crash_at_each_of(steps: &[&str], recovery_steps: &[&str]) {
+    let (sandbox, mut next) = (Sandbox::with_flow(BUSY_FLOW), 0);
+    let (mut out, mut copy, mut recovery_crashes) = (Vec::new(), Vec::new(), BTreeSet::new());
+    let arrivals = setting("CRASH_ARRIVALS", 1) as u32;
+    for step in steps {
+        for (index, recovery_step) in (0..).zip(recovery_steps) {
+            for arrival in (1..=arrivals).map(|arrival| arrival + index % 2) {
+                for _ in 0..=arrivals {
+                    sandbox.write(&format!("in/{next}"), numbered(next..next + 400));
+                    next += 400;
+                }
+                assert!(sandbox.crash_at(step, arrival), "{step} was never reached");
+                out.extend(sandbox.consume("out"));
+                if sandbox.crash_at(recovery_step, 1) {
+                    recovery_crashes.insert(recovery_step);
+                    out.extend(sandbox.consume("out"));
+                    copy.extend(sandbox.consume("copy"));
+                    sandbox.drain();
+                }
+            }
+        }
+    }
+    assert_eq!(recovery_crashes, BTreeSet::from_iter(recovery_steps));
 
     let rejects = sandbox.read("data/millrace/rejects/sink-k1.jsonl");
     let body = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["body"].as_str().unwrap().to_owned();
@@ -77,12 +120,12 @@ fn crash_at_each_of(steps: &[&str]) {
 
 #[test]
 fn a_crash_at_any_step_of_a_source_and_then_in_recovery_is_exact() {
-    crash_at_each_of(&STEPS[..4]);
+    crash_at_each_of(&STEPS[..4], &[SOURCE_RECOVERY, &SINK_RECOVERY[1..]].concat());
 }
 
 #[test]
 fn a_crash_at_any_step_of_a_sink_and_then_in_recovery_is_exact() {
-    crash_at_each_of(&STEPS[4..]);
+    crash_at_each_of(&STEPS[4..], SINK_RECOVERY);
 }
 
 #[test]
@@ -112,6 +155,32 @@ fn a_crash_with_memory_channels_loses_nothing() {
     }
     sandbox.drain();
     assert_exact(BTreeSet::from_iter(sandbox.published("out")).into_iter().collect(), 0..400);
+}
+
+#[test]
+fn a_crash_before_a_stop_saves_a_memory_channel_is_exact() {
+    let memory = "channels.c1\n channels.c1.type = memory";
+    let sandbox = Sandbox::with_flow(&format!("{memory}\n sinks"));
+    sandbox.write("in/a", numbered(0..100));
+    assert!(sandbox.crash_at("stop.before_save", 1));
+    sandbox.configure_flow(memory);
+    sandbox.drain();
+    assert_exact(sandbox.published("out"), 0..100);
+}
+
+#[test]
+fn an_import_that_is_killed_after_its_commit_is_not_repeated() {
+    let sandbox = Sandbox::with_flow("");
+    let mut tar = std::process::Command::new("tar");
+    tar.args(["xf", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/flume/file-channel.tar.gz")]);
+    assert!(tar.arg("--one-top-level=flume").current_dir(sandbox.root()).status().unwrap().success());
+    let log = sandbox.files("flume").into_iter().find(|path| path.ends_with("log-2")).unwrap();
+    let from = log.parent().unwrap().to_str().unwrap();
+    let import = ["channel", "import", "c1", "--from", from, "-n", "a1", "-f", "agent.conf"];
+    let killed = sandbox.spawn(sandbox.command(&import).env("MILLRACE_FAILPOINT", "import.after_commit:1")).wait();
+    assert!(killed.was_killed(), "{}", killed.log);
+    sandbox.run(&import).succeeded().says("imported 0 events");
+    sandbox.drain().says("delivered 5,");
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod embed;
 mod exec;
 mod files;
 mod filters;
+mod fixtures;
 mod groups;
 mod hdfs;
 mod interceptors;

@@ -1,8 +1,11 @@
 //! Finding, locking and opening the store.
 
 use std::fs;
+use std::path::PathBuf;
 
-use crate::support::{Sandbox, assert_exact, numbered};
+use millrace_editlog::testing::{DirectoryWriter, Edit};
+
+use crate::support::{Ended, Sandbox, assert_exact, numbered};
 
 /// An agent whose channel holds the events 0 to 99.
 fn with_backlog(changes: &str) -> Sandbox {
@@ -11,6 +14,14 @@ fn with_backlog(changes: &str) -> Sandbox {
     sandbox.drain().says("100 events stay in the store");
     sandbox.configure_flow(changes);
     sandbox
+}
+
+fn contents(sandbox: &Sandbox, folder: &str) -> Vec<(Vec<u8>, PathBuf)> {
+    sandbox.files(folder).into_iter().map(|path| (fs::read(&path).unwrap(), path)).collect()
+}
+
+fn run(sandbox: &Sandbox, command: &str) -> Ended {
+    sandbox.run(&Vec::from_iter(command.split(' ').chain(["-n", "a1", "-f", "agent.conf"])))
 }
 
 #[test]
@@ -59,11 +70,32 @@ fn a_backlog_in_a_channel_that_is_no_longer_declared_is_an_error() {
 fn a_store_of_a_newer_format_is_refused_and_untouched() {
     let sandbox = with_backlog("");
     sandbox.write("data/millrace/identity", sandbox.read("data/millrace/identity").replace("format 1", "format 99"));
-    let contents =
-        || sandbox.files("data").into_iter().map(|path| (fs::read(&path).unwrap(), path)).collect::<Vec<_>>();
-    let before = contents();
-    sandbox.try_drain(&[]).exited_with(1).says("has format 99").says("run a newer millrace");
-    assert!(contents() == before);
+    let before = contents(&sandbox, "data");
+    let tools = ["channel stat", "channel verify", "channel salvage", "channel purge c1", "channel import c1"];
+    let others = ["agent", "rejects list", "rejects resend", "checkpoint list", "checkpoint mark now", "replay"];
+    for command in tools.into_iter().chain(others) {
+        run(&sandbox, command).exited_with(1).says("has format 99").says("run a newer millrace");
+    }
+    assert!(contents(&sandbox, "data") == before);
+}
+
+#[test]
+fn checkpoints_of_a_newer_format_are_refused_and_untouched_while_events_flow() {
+    let sandbox = Sandbox::with_flow(
+        "sources.r1.\n sources.r1.type = editlog\n sources.r1.editsDir = jn\n sources.r1.channels = c1",
+    );
+    let mut journal = DirectoryWriter::journal_node(&sandbox.path("jn"), 1);
+    sandbox.drain();
+    assert_eq!(sandbox.read("data/millrace/checkpoints/format"), "1\n");
+    sandbox.write("data/millrace/checkpoints/format", "99\n");
+    let before = contents(&sandbox, "data/millrace/checkpoints");
+    for command in ["checkpoint list", "checkpoint mark now"] {
+        run(&sandbox, command).exited_with(1).says("has format 99").says("run a newer millrace");
+    }
+    journal.append(&[Edit::mkdir("/a", 0)]);
+    journal.commit();
+    sandbox.drain().says("has format 99").says("delivered 1,");
+    assert!(contents(&sandbox, "data/millrace/checkpoints") == before);
 }
 
 #[test]

@@ -35,6 +35,13 @@ impl Record for FileRecord {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn a_record_keeps_its_bytes() {
+    let [url, folder, in_use_name, stem, suffix] = ["u", "f", "i", "s", "x"].map(String::from);
+    FileRecord { url, folder, in_use_name, stem, counter: 300, suffix, length: 2, ending: vec![3], is_due: true }
+        .assert_stored_as(b"\x01\x01u\x01f\x01i\x01s\xac\x02\x01x\x02\x01\x03\x01");
+}
+
 /// The highest counter that a sink has given out. Readers move published files away, so the folder cannot tell.
 #[derive(Serialize, Deserialize)]
 pub struct LastCounter(pub u64);
@@ -42,6 +49,11 @@ pub struct LastCounter(pub u64);
 impl Record for LastCounter {
     const NAME: &str = "file counter";
     const VERSION: u8 = 1;
+}
+
+#[test]
+fn a_counter_keeps_its_bytes() {
+    LastCounter(300).assert_stored_as(b"\x01\xac\x02");
 }
 
 impl LastCounter {

@@ -26,6 +26,21 @@ impl Record for Cluster {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn a_cluster_keeps_its_bytes() {
+    let cluster = Cluster {
+        url: "u".into(),
+        client_keys: [("k".into(), "v".into())].into(),
+        login: Some(("p".into(), "t".into())),
+        proxy_user: Some("x".into()),
+        deadline: std::time::Duration::new(2, 3),
+        replication: Some(4),
+        block_size: Some(5),
+        permission: 300,
+    };
+    cluster.assert_stored_as(b"\x01\x01u\x01\x01k\x01v\x01\x01p\x01t\x01\x01x\x02\x03\x01\x04\x01\x05\xac\x02");
+}
+
 fn cluster_key(sink: &str, url: &str) -> Vec<u8> {
     format!("file-system/{sink} {url}").into_bytes()
 }

@@ -28,6 +28,13 @@ impl Record for Attempt {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn an_attempt_keeps_its_bytes() {
+    let [topic, before, token, why] = ["t", "b", "k", "w"].map(String::from);
+    Attempt { topic, before: Some(before), token, is_pending: true, rejected: vec![(300, why)] }
+        .assert_stored_as(b"\x01\x01t\x01\x01b\x01k\x01\x01\xac\x02\x01w");
+}
+
 pub enum Fate {
     Committed,
     Aborted,

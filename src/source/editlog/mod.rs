@@ -66,6 +66,11 @@ impl Record for Cursor {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn a_cursor_keeps_its_bytes() {
+    Cursor { position: b"pos".to_vec(), time: Some(300) }.assert_stored_as(b"\x01\x03pos\x01\xd8\x04");
+}
+
 struct Editlog {
     plan: Arc<EditlogPlan>,
     context: SourceContext,

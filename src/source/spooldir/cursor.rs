@@ -33,6 +33,13 @@ impl Record for Cursor {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn a_cursor_keeps_its_bytes() {
+    let place = Place { offset: 3, records: 4, note: 5 };
+    Cursor { inode: 2, born_ns: Some(300), place, hash: 300, is_finished: true }
+        .assert_stored_as(b"\x01\x02\x01\xd8\x04\x03\x04\x05\xac\x02\x01");
+}
+
 impl Cursor {
     /// Brings the rest up to date with `place`.
     pub fn advance(&mut self, file: &dyn InputFile, stamp: &FileStamp) -> io::Result<()> {

@@ -20,6 +20,11 @@ impl Record for Reason {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn a_reason_keeps_its_bytes() {
+    Reason("why".into()).assert_stored_as(b"\x01\x03why");
+}
+
 /// With no reason, it takes the file off the list.
 pub fn mark(path: &Path, reason: Option<String>) -> Mark {
     Mark { key: [PREFIX, path.as_os_str().as_bytes()].concat(), value: reason.map(|reason| Reason(reason).encode()) }

@@ -41,6 +41,13 @@ impl Record for Cursor {
     const VERSION: u8 = 1;
 }
 
+#[test]
+fn a_cursor_keeps_its_bytes() {
+    let (path, head) = (b"/p".to_vec(), b"h".to_vec());
+    Cursor { identity: (2, Some(300)), path, offset: 3, lines: Some(4), size: 5, head, tail_hash: 300 }
+        .assert_stored_as(b"\x01\x02\x01\xd8\x04\x02/p\x03\x01\x04\x05\x01h\xac\x02");
+}
+
 pub fn read(file: &dyn InputFile, offset: u64, size: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.read_at(offset, size, &mut bytes)?;

@@ -46,6 +46,10 @@ fn a_concat_that_is_killed_after_each_of_its_events_is_seen_whole_and_once() {
                 workers.sandbox.spawn(workers.publisher("a", &flags).env("MILLRACE_FAILPOINT", failpoint)).wait();
             assert!(killed.was_killed(), "{mode}, event {event}: {}", killed.log);
         }
+        let mut publisher = workers.publisher("a", &flags);
+        assert!(
+            workers.sandbox.spawn(publisher.env("MILLRACE_FAILPOINT", "publish.after_commit:1")).wait().was_killed()
+        );
         workers.start("a", &flags).wait().succeeded();
         workers.topic.wait_for_lines(8);
         assert_same(&workers.topic.read("%s", isolation), &cat(&workers.sandbox, &["a"]));

@@ -128,6 +128,18 @@ fn every_format_is_whole_and_exact_through_crashes_where_nothing_can_be_cut() {
 
 #[test]
 #[ignore = "needs HDFS"]
+fn a_crash_while_recovery_copies_a_file_is_exact_on_hdfs() {
+    let _turn = shared_turn();
+    let mut run = Run::new(Backend::Hdfs(Testbed::new()), "channels.c1.capacity = 100");
+    run.feed(300);
+    for failpoint in ["sink.before_commit:2", "hdfs.while_copying:1"] {
+        assert!(run.drain_until(failpoint).was_killed(), "{failpoint}");
+    }
+    run.finish();
+}
+
+#[test]
+#[ignore = "needs HDFS"]
 fn every_format_is_whole_and_exact_through_crashes_on_hdfs() {
     let _turn = shared_turn();
     crash_in_every_format(|| Backend::Hdfs(Testbed::new()), setting("MILLRACE_CRASH_STEPS", 2) as usize);

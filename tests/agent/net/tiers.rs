@@ -35,7 +35,9 @@ fn the_sender_can_die_at_each_step() {
     for (round, step) in (0..).zip(steps) {
         sender.write(&format!("in/{round}"), numbered(round * 1000..round * 1000 + 1000));
         assert!(sender.crash_at(step, 1), "{step}");
-        assert_eq!(sender.crash_at("sink.after_resolve", 1), (1..=3).contains(&round), "{step}");
+        for recovery_step in ["sink.after_resolve", "sink.before_commit", "sink.after_commit"] {
+            assert_eq!(sender.crash_at(recovery_step, 1), (1..=3).contains(&round), "{step}, then {recovery_step}");
+        }
         assert!(!sender.drain().log.contains("twice"));
     }
     receiver.stop();

@@ -30,6 +30,13 @@ pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 
+/// The path and the text of each file under `src`.
+pub fn source_files() -> Vec<(std::path::PathBuf, String)> {
+    let mut paths = Sandbox::new().files(concat!(env!("CARGO_MANIFEST_DIR"), "/src"));
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "rs"));
+    paths.into_iter().map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
+}
+
 /// Polls until `condition` gives a value.
 #[track_caller]
 pub fn wait_until<T>(what: &str, mut condition: impl FnMut() -> Option<T>) -> T {

@@ -40,6 +40,13 @@ struct Listed {
     suffix: String,
 }
 
+#[test]
+fn a_note_keeps_its_bytes() {
+    let [url, folder, in_use_name, stem, suffix] = ["u", "f", "i", "s", "x"].map(String::from);
+    let note = Note { url, is_due: true, files: vec![Listed { folder, in_use_name, stem, counter: 300, suffix }] };
+    assert_eq!(postcard::to_allocvec(&note).unwrap(), b"\x01u\x01\x01\x01f\x01i\x01s\xac\x02\x01x");
+}
+
 impl Note {
     fn pack(&self) -> Result<Vec<u8>> {
         let mut encoder = flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::default());
