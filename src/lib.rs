@@ -11,9 +11,10 @@
 #![allow(missing_docs, reason = "`internals` makes private items reachable; each public module warns again")]
 
 mod agent;
+mod avro;
 mod channel;
 mod checkpoint;
-#[warn(missing_docs)]
+#[doc(hidden)]
 pub mod cli;
 mod config;
 mod election;
@@ -28,6 +29,7 @@ mod selector;
 mod sink;
 mod source;
 mod system;
+mod telemetry;
 mod tls;
 
 #[doc(hidden)]

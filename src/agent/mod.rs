@@ -26,7 +26,6 @@ mod state_folder;
 mod supervisor;
 mod task;
 
-use crate::system::workers;
 pub use claim::claims_ended_on;
 pub use group::PROCESSORS;
 pub use handle::Handle;

@@ -11,12 +11,12 @@ use super::pipeline::Account;
 use super::plan::PlannedSource;
 use super::rejects::RejectLog;
 use super::task::{Next, Order, Site, Task};
-use super::workers::Outcome;
 use crate::channel::{Block, Channel, NoRoom, Room, Transaction};
 use crate::event::Mark;
 use crate::monitor::{Count, Gauge, Reporter};
 use crate::selector::Leg;
 use crate::source::{Piece, Reading, Source, SourceContext};
+use crate::system::workers::Outcome;
 use crate::system::{Waker, failpoint};
 
 /// How much input may be under way. It is twice a commit, so that the workers go on during a sync.

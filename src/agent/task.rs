@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use super::Handle;
 use super::group::Gates;
 use super::rejects::RejectLog;
-use super::workers::Workers;
 use crate::channel::Ledger;
 use crate::event::NeedsOperator;
 use crate::monitor::{Count, Reporter, Taps};
+use crate::system::workers::Workers;
 use crate::system::{Clock, System, Waker};
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(50);

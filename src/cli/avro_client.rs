@@ -10,8 +10,8 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::java_flags::SystemProperties;
 use super::logging;
+use crate::avro::put_event;
 use crate::config::{Document, Options, Severity};
-use crate::event::avro::put_event;
 use crate::event::{Batch, Slice};
 use crate::net::avro::AvroClient;
 use crate::net::{RpcClient, Status, pack};

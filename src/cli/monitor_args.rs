@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 
 use super::java_flags::SystemProperties;
 use crate::agent::Handle;
-use crate::monitor::push::{self, Receiver};
-use crate::monitor::routes;
 use crate::net::Listener;
 use crate::system::host;
+use crate::telemetry::push::{self, Receiver};
+use crate::telemetry::routes;
 
 const LOOPBACK: &str = "127.0.0.1";
 const FLUME_PORT: u16 = 41414;

@@ -1,8 +1,5 @@
 //! Events, which only ever travel in batches, and the words that all components share.
 
-pub mod avro;
-pub mod avro_container;
-pub mod avro_schema;
 mod batch;
 mod block;
 mod column;

@@ -4,7 +4,8 @@ use anyhow::Result;
 use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Headers};
 
-use crate::event::{Draft, Reject, avro};
+use crate::avro;
+use crate::event::{Draft, Reject};
 use crate::net::Collector;
 
 /// An event may have this many headers. A batch keeps a column for each name, and ends once it has this many.

@@ -4,17 +4,11 @@
 //! and every route, push and screen is made from one. None of this ever holds up events.
 
 mod counts;
-mod flume_json;
-mod prometheus;
-pub mod push;
 mod reporter;
-pub mod routes;
 mod status;
 mod tap;
-mod trumpet;
 
 pub use counts::{Count, Gauge, Totals};
 pub use reporter::Reporter;
-pub use routes::Watched;
-pub use status::{Component, FlowStatus, Latency, Phase, Problem, Role, Status};
+pub use status::{Component, FlowStatus, Latency, Phase, Problem, Role, Status, Watched};
 pub use tap::{Sample, Taps};

@@ -11,6 +11,12 @@ use crate::system::now_ms;
 
 const MAX_MESSAGE_CHARS: usize = 2000;
 
+/// What those who watch an agent ask of it.
+pub trait Watched: Send + Sync + 'static {
+    fn status(&self) -> Status;
+    fn is_alive(&self) -> bool;
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Status {
     pub agent: String,
@@ -82,7 +88,8 @@ pub struct Problem {
 pub struct Latency {
     pub count: u64,
     pub seconds: f64,
-    /// How many took no longer than each of [`Latency::BOUNDS`].
+    /// How many took no longer than each of [`Latency::BOUNDS`]. Only Prometheus gets these, with their bounds.
+    #[serde(skip)]
     pub within: [u64; Latency::BOUNDS.len()],
 }
 

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::rpc::{Link, RpcKeys, RpcPlan};
 use super::{Parcel, Recovery, Sink, SinkContext, SinkPlan, Staged};
+use crate::avro::put_event;
 use crate::config::{Kind, Section, Within, settings};
-use crate::event::avro::put_event;
 use crate::event::{Guarantee, Mark, Promise, Record, Slice};
 use crate::monitor::Reporter;
 use crate::net::avro::{AvroClient, Compression};

@@ -14,6 +14,7 @@ mod groups;
 mod hdfs;
 mod interceptors;
 mod kafka;
+mod layout;
 mod net;
 mod operate;
 mod orders;

@@ -12,8 +12,8 @@ pub use client::AvroClient;
 pub use server::{Call, Session};
 
 use super::{Input, MAX_REQUEST_BYTES, Refusal};
+use crate::avro::{put_bytes, put_long, take_long, take_map};
 use crate::config::choice;
-use crate::event::avro::{put_bytes, put_long, take_long, take_map};
 
 /// In a client's handshake: who it is, or nothing if it makes no claims.
 const SENDER_KEY: &str = "millrace.sender.v1";

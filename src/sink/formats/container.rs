@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::new_sync_marker;
 use super::schemas::{SchemaUrl, Schemas};
+use crate::avro::container::{BlockCodec, Head};
+use crate::avro::{put_event, put_long};
 use crate::config::{Kind, Section, Value, Within, settings};
 use crate::event::Batch;
-use crate::event::avro::{put_event, put_long};
-use crate::event::avro_container::{BlockCodec, Head};
 use crate::sink::serializer::{Chooser, Encoder, Format};
 use crate::system::Clock;
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 
+use crate::avro::container::{LITERAL_HEADER, URL_HEADER};
+use crate::avro::schema::{MAX_SCHEMA_BYTES, Schema};
 use crate::config::Value;
-use crate::event::avro_container::{LITERAL_HEADER, URL_HEADER};
-use crate::event::avro_schema::{MAX_SCHEMA_BYTES, Schema};
 use crate::event::{ABSENT, Batch};
 use crate::sink::serializer::{Choices, Chooser, ReadFile};
 use crate::system::is_absent;

@@ -4,7 +4,8 @@ use anyhow::Result;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 
-use crate::event::{Batch, Column, avro};
+use crate::avro;
+use crate::event::{Batch, Column};
 use crate::kafka::{Producer, Sending, is_legal_topic};
 use crate::sink::escapes::{Expander, Template, TimeRules};
 

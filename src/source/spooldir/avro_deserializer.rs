@@ -5,10 +5,10 @@
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::deserializer::{Cutter, Deserializer, DeserializerPlan, Extent, Place};
+use crate::avro::container::{BlockCodec, HASH_HEADER, Head, LITERAL_HEADER, MAGIC, MARKER_BYTES};
+use crate::avro::schema::{MAX_SCHEMA_BYTES, Schema};
+use crate::avro::take_long;
 use crate::config::{Kind, choice, settings};
-use crate::event::avro::take_long;
-use crate::event::avro_container::{BlockCodec, HASH_HEADER, Head, LITERAL_HEADER, MAGIC, MARKER_BYTES};
-use crate::event::avro_schema::{MAX_SCHEMA_BYTES, Schema};
 use crate::event::{Batch, Draft, Origin};
 use crate::source::{Decode, PIECE_BYTES};
 use crate::system::InputFile;

@@ -9,13 +9,13 @@ use anyhow::{Context, Result};
 
 use super::cursor::{Cursor, Cursors};
 use super::settings::Spool;
+use crate::avro::container::{MAGIC, MARKER_BYTES};
+use crate::avro::{take_bytes, take_long, take_map};
 use crate::event::Mark;
-use crate::event::avro::{take_bytes, take_long, take_map};
 use crate::source::{PIECE_BYTES, SourceContext};
 
 /// Flume starts a new tracker file for each input file, and adds some 25 bytes per batch.
 const MAX_TRACKER_BYTES: usize = 256 << 20;
-const SYNC_MARKER_BYTES: usize = 16;
 
 /// Does so once per folder: the tracker file stays, and must not be applied to a later file of the same name.
 pub fn take_over(spool: &Spool, root: &Path, cursors: &mut Cursors, context: &SourceContext) -> Result<()> {
@@ -61,13 +61,13 @@ pub fn take_over(spool: &Spool, root: &Path, cursors: &mut Cursors, context: &So
 /// An Avro container whose metadata names the file, and whose records are offsets. The last whole record counts.
 fn parse(mut bytes: &[u8]) -> Option<(&[u8], u64)> {
     let rest = &mut bytes;
-    (rest.split_off(..4)? == b"Obj\x01").then_some(())?;
+    (rest.split_off(..4)? == MAGIC).then_some(())?;
     let mut target = None;
     take_map(rest, |key, value| target = target.or((key == b"file").then_some(value)))?;
-    let marker = rest.split_off(..SYNC_MARKER_BYTES)?;
+    let marker = rest.split_off(..MARKER_BYTES)?;
     let mut offset = 0;
     while let (Some(_), Some(mut records)) = (take_long(rest), take_bytes(rest))
-        && rest.split_off(..SYNC_MARKER_BYTES) == Some(marker)
+        && rest.split_off(..MARKER_BYTES) == Some(marker)
     {
         offset = std::iter::from_fn(|| take_long(&mut records)).last().unwrap_or(offset);
     }

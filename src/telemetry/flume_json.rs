@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{Component, Count, Gauge, Role, Status};
+use crate::monitor::{Component, Count, Gauge, Role, Status};
 
 pub fn render(status: &Status) -> String {
     let entry = |component: &Component| {

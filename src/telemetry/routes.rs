@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::{Reporter, Status, flume_json, prometheus};
+use super::{flume_json, prometheus};
+use crate::monitor::{Reporter, Watched};
 use crate::net::http::{Request, Response, serve};
 use crate::net::{Door, IpFilter, Listener, Patience};
 
@@ -15,13 +16,6 @@ const PAGE: &str = concat!(
     include_str!("page/script.js"),
     "</script>\n"
 );
-
-/// What the routes ask of an agent.
-pub trait Watched: Send + Sync + 'static {
-    fn status(&self) -> Status;
-
-    fn is_alive(&self) -> bool;
-}
 
 pub fn listen(host: &str, port: u16, agent: impl Watched) -> Result<Listener> {
     let (host, filter) = (host.to_owned(), IpFilter::default());

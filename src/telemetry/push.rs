@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::trumpet::TrumpetMetrics;
-use super::{Component, Phase, Reporter, Status, Watched};
 use crate::config::Value;
+use crate::monitor::{Component, Phase, Reporter, Status, Watched};
 use crate::net::Remote;
 use crate::net::http::{Endpoint, HttpClient};
 

@@ -1,6 +1,9 @@
-//! Avro's binary encoding, as far as Flume's own records need it.
+//! Avro's binary encoding, as far as Flume's own records need it; container files; and schemas. RPC is in `net::avro`.
 
-use super::Batch;
+pub mod container;
+pub mod schema;
+
+use crate::event::Batch;
 
 pub fn put_long(out: &mut Vec<u8>, number: i64) {
     let mut zigzag = ((number << 1) ^ (number >> 63)) as u64;

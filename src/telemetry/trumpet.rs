@@ -1,7 +1,7 @@
 //! Trumpet's metrics, under its names, for an agent that reads the edits log.
 
 use super::push::Measurement;
-use super::{Component, Count, Gauge, Role, Status};
+use crate::monitor::{Component, Count, Gauge, Role, Status};
 
 const PREFIX: &str = "com.verisign.vscc.hdfs.trumpet.server.";
 const WINDOWS: [(&str, f64); 3] = [("m1_rate", 60.0), ("m5_rate", 300.0), ("m15_rate", 900.0)];

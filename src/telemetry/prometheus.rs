@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Component, Count, Gauge, Latency, Role, Status};
+use crate::monitor::{Component, Count, Gauge, Latency, Role, Status};
 
 struct Page(String);
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use super::avro::{put_bytes, put_long, take_map};
+use super::{put_bytes, put_long, take_map};
 
 pub const MAGIC: &[u8] = b"Obj\x01";
 pub const MARKER_BYTES: usize = 16;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 
-use super::avro::{take_bytes, take_long};
+use super::{take_bytes, take_long};
 
 pub const MAX_SCHEMA_BYTES: usize = 1 << 20;
 /// With its namespace, which the canonical form repeats at each use.
