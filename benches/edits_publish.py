@@ -48,7 +48,7 @@ class Bench:
         command = [str(harness.binary()), "edits", "publish", "--topic", self.topic, "--from-txid", "1"]
         command += ["--zk.connect", os.environ["ZOOKEEPER_CONNECT"], "--producer.properties.file", "client"]
         command += ["--dfs.edits.dir", "journal", "--state-dir", f"state-{self.started}"]
-        command += ["--session-timeout", str(1000 * SESSION_SECONDS)]
+        command += ["--session-timeout-ms", str(1000 * SESSION_SECONDS)]
         log = self.root / f"log-{self.started}"
         with log.open("wb") as file:
             process = self.own(subprocess.Popen(command, cwd=self.root, stderr=file))

@@ -40,7 +40,6 @@ pub enum Command {
 }
 
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 struct Row {
     time: String,
     mark: Option<String>,

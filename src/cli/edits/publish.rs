@@ -42,7 +42,7 @@ pub struct Arguments {
     on_gap: String,
     /// After this long, ZooKeeper takes a silent worker for dead [default: 6000]
     #[arg(long, value_name = "MILLISECONDS")]
-    session_timeout: Option<u32>,
+    session_timeout_ms: Option<u32>,
     /// How long the leader waits for its JournalNode or for Kafka before it lets another try [default: 10]
     #[arg(long, value_name = "SECONDS")]
     step_down_after: Option<u32>,
@@ -84,8 +84,8 @@ pub fn run(arguments: Arguments, properties: SystemProperties) -> Result<()> {
         ("startAt", arguments.from_txid.map(|txid| txid.to_string())),
         ("confirmWith", arguments.confirm_with),
         ("onGap", Some(arguments.on_gap)),
-        ("sessionTimeout", arguments.session_timeout.map(|number| number.to_string())),
-        ("stepDownAfter", arguments.step_down_after.map(|number| number.to_string())),
+        ("sessionTimeout", arguments.session_timeout_ms.map(|number| number.to_string())),
+        ("stepDownSeconds", arguments.step_down_after.map(|number| number.to_string())),
         ("pollDelay", arguments.poll_delay.map(|number| number.to_string())),
     ];
     let mut config = "# Written by `millrace edits publish`.\nedits.channels =\nedits.sources = publisher\n".to_owned();

@@ -22,7 +22,6 @@ pub struct Arguments {
 }
 
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 struct Status {
     topic: String,
     leader: Option<String>,
@@ -34,7 +33,6 @@ struct Status {
 
 /// Only the host and the role are known of a Trumpet worker.
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 struct Member {
     host: String,
     role: Role,

@@ -24,7 +24,7 @@ settings! {
         /// Whether missing txids stop the source, or give one `GAP` event.
         on_gap: GapPolicy = "onGap" or "fail",
         /// How long to wait for txids that this node has missed, before `onGap` applies. Purged ones are not waited for.
-        gap_timeout: Seconds = "gapTimeout" or "300",
+        gap_timeout: Seconds = "gapWaitSeconds" or "300",
         /// The pause between looks at an idle log.
         poll_delay: Millis = "pollDelay" or "3",
     }

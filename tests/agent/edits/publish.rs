@@ -88,7 +88,7 @@ fn each_disagreement_of_topic_and_checkpoints_has_its_rule() {
     workers
         .sandbox
         .run(&["checkpoint", "list", "--json", "--state-dir", "a.state"])
-        .says(r#""txid":7,"kafkaOffset":7"#);
+        .says(r#""txid":7,"kafka_offset":7"#);
 
     topic.delete();
     workers.drain("a", &[]).exited_with(1).says("Create the topic");

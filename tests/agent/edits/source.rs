@@ -86,7 +86,7 @@ fn purged_txids_are_reported_and_skipped_only_by_choice() {
 
 #[test]
 fn a_hole_is_waited_for_until_it_heals_or_the_time_is_up() {
-    let (sandbox, mut journal) = flow("sources.r1.gapTimeout = 0\nchannels.c1.type = memory");
+    let (sandbox, mut journal) = flow("sources.r1.gapWaitSeconds = 0\nchannels.c1.type = memory");
     mkdirs(&mut journal, 2..4);
     journal.roll();
     journal.start_segment(8);
@@ -103,7 +103,7 @@ fn a_hole_is_waited_for_until_it_heals_or_the_time_is_up() {
 
 #[test]
 fn an_edit_that_recovery_discards_is_never_handed_on() {
-    let (sandbox, mut journal) = flow("sources.r1.gapTimeout = 0");
+    let (sandbox, mut journal) = flow("sources.r1.gapWaitSeconds = 0");
     mkdirs(&mut journal, 2..3);
     journal.append(&[Edit::mkdir("/ghost", 0)]);
     let mut agent = sandbox.start(&[]);

@@ -45,7 +45,7 @@ impl Workers {
     pub fn publisher(&self, name: &str, flags: &[&str]) -> Command {
         let mut command = self.command("publish", name);
         command.args(["--dfs.edits.dir", name, "--state-dir", &format!("{name}.state")]);
-        command.args(["--session-timeout", self.session_ms]).args(flags);
+        command.args(["--session-timeout-ms", self.session_ms]).args(flags);
         command
     }
 
