@@ -1,15 +1,11 @@
-//! Finds the edits directory and the JournalNodes in `hdfs-site.xml`.
+//! Finds the edits directory and the JournalNodes in the properties of `hdfs-site.xml`.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::{EditsDir, Error, Quorum, Result};
 
-/// The same limit as Hadoop's, which also ends a cycle.
-const MAX_SUBSTITUTIONS: usize = 20;
-
-/// The settings of one name service in an `hdfs-site.xml`. `${key}` may refer to that file only; XInclude is not read.
+/// The settings of one name service in an `hdfs-site.xml`.
 pub struct HdfsSite {
     path: PathBuf,
     name_service: Option<String>,
@@ -17,22 +13,9 @@ pub struct HdfsSite {
 }
 
 impl HdfsSite {
-    /// Reads the file. `name_service` is needed only where it describes several.
-    pub fn load(path: impl AsRef<Path>, name_service: Option<&str>) -> Result<Self> {
-        let path = path.as_ref();
-        let text = fs::read_to_string(path).map_err(Error::io(path))?;
-        let document = roxmltree::Document::parse(&text).map_err(|error| {
-            Error::setup(path, format!("not valid XML ({error}); correct it, or name the directory"))
-        })?;
-        let properties = document.descendants().filter(|node| node.has_tag_name("property")).filter_map(|property| {
-            let child = |tag| Some(property.children().find(|node| node.has_tag_name(tag))?.text()?.trim().to_owned());
-            Some((child("name")?, child("value")?))
-        });
-        Ok(Self {
-            path: path.to_owned(),
-            name_service: name_service.map(str::to_owned),
-            properties: properties.collect(),
-        })
+    /// `properties` are those of the file `path`. `name_service` is needed only where they describe several.
+    pub fn new(path: &Path, properties: BTreeMap<String, String>, name_service: Option<&str>) -> Self {
+        Self { path: path.to_owned(), name_service: name_service.map(str::to_owned), properties }
     }
 
     /// The JournalNodes that the NameNode writes to, if it does.
@@ -92,16 +75,6 @@ impl HdfsSite {
         if lists.is_empty() {
             lists.extend(self.properties.get(key));
         }
-        let items = |list: String| list.split(',').map(|item| item.trim().to_owned()).collect::<Vec<_>>();
-        lists.into_iter().flat_map(|list| items(self.expand(list))).collect()
-    }
-
-    fn expand(&self, value: &str) -> String {
-        let substitute = |value: &str| {
-            let (before, rest) = value.split_once("${")?;
-            let (key, after) = rest.split_once('}')?;
-            Some(format!("{before}{}{after}", self.properties.get(key)?))
-        };
-        (0..MAX_SUBSTITUTIONS).fold(value.to_owned(), |value, _| substitute(&value).unwrap_or(value))
+        lists.into_iter().flat_map(|list| list.split(',')).map(|item| item.trim().to_owned()).collect()
     }
 }

@@ -10,8 +10,8 @@ use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use millrace_storage::{Store, StoreId};
 
 use super::task::Site;
-use super::workers::Workers;
 use super::{AgentPlan, Handle, RunOptions, StateFolder, control};
+use crate::system::workers::Workers;
 use crate::system::System;
 
 const RECLAIM_INTERVAL: Duration = Duration::from_secs(10);

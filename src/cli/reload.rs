@@ -8,10 +8,10 @@ use anyhow::{Context, Result, anyhow};
 use crossbeam_channel::{Receiver, Sender, bounded, never, select};
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
-use zookeeper_client::{Client, Error};
 
 use crate::agent::{AgentPlan, Handle};
 use crate::config::Document;
+use crate::election::LiveSession;
 use crate::monitor::Reporter;
 
 /// A change counts once two looks in a row agree, which passes over a file that is being written.
@@ -19,6 +19,7 @@ const POLL: Duration = Duration::from_millis(200);
 /// A file that has lost its last line feed was likely cut short, and gets this long to be finished.
 const UNFINISHED_PATIENCE: Duration = Duration::from_secs(5);
 const ZOOKEEPER_PATIENCE: Duration = Duration::from_secs(30);
+const SESSION: Duration = Duration::from_secs(6);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 
 /// The name and the content of each part of a config.
@@ -33,11 +34,10 @@ pub enum Origin {
 impl Origin {
     pub fn zookeeper(connect: String, path: String) -> Result<Self> {
         let (sender, contents) = bounded(1);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
         let watch = move || {
             let reporter = Reporter::new("config".into());
-            while let Err(error) = runtime.block_on(watch_node(&connect, &path, &sender)) {
-                reporter.warn("zookeeper", format_args!("cannot watch {path} in ZooKeeper at {connect}: {error}"));
+            while let Err(error) = watch_node(&connect, &path, &sender) {
+                reporter.warn("zookeeper", format_args!("cannot follow {path}: {error:#}"));
                 thread::sleep(RECONNECT_PAUSE);
             }
         };
@@ -63,13 +63,9 @@ impl Origin {
     ) -> Result<()> {
         let (signalled, hangups) = bounded(1);
         on_hangup(move || _ = signalled.try_send(()))?;
-        let offer = move |texts: &Result<Texts, String>| match texts
-            .as_ref()
-            .map_err(|error| anyhow!("{error}"))
-            .and_then(&plan)
-        {
-            Ok(plan) => handle.reload(plan),
-            Err(error) => handle.refuse_config(&error),
+        let offer = move |texts: &Result<Texts, String>| {
+            let texts = texts.as_ref().map_err(|error| anyhow!("{error}"));
+            texts.and_then(&plan).map_or_else(|error| handle.refuse_config(&error), |plan| handle.reload(plan));
         };
         let follow = move || {
             let read = |texts: Result<Texts>| texts.map_err(|error| format!("{error:#}"));
@@ -119,18 +115,16 @@ pub fn on_hangup(action: impl Fn() + Send + 'static) -> Result<()> {
 }
 
 /// Returns an error when its session is lost, and `Ok` when nobody listens any more.
-async fn watch_node(connect: &str, path: &str, contents: &Sender<Result<Texts>>) -> Result<(), Error> {
-    let client = Client::connect(connect).await?;
+fn watch_node(connect: &str, path: &str, contents: &Sender<Result<Texts>>) -> Result<()> {
+    let session = LiveSession::connect(connect, SESSION)?;
     loop {
-        let (_, watcher) = client.check_and_watch_stat(path).await?;
-        let content = match client.get_data(path).await {
-            Ok((bytes, _)) => Ok(vec![(format!("zookeeper:{path}"), bytes)]),
-            Err(Error::NoNode) => Err(anyhow!("ZooKeeper at {connect} has no node {path}; put the config there")),
-            Err(error) => return Err(error),
-        };
-        if contents.send(content).is_err() {
+        let (changed, changes) = bounded(1);
+        let node = session.watch(path, move || _ = changed.send(()))?;
+        let content = node.map(|bytes| vec![(format!("zookeeper:{path}"), bytes)]);
+        let absent = || format!("ZooKeeper at {connect} has no node {path}; put the config there");
+        if contents.send(content.with_context(absent)).is_err() {
             return Ok(());
         }
-        watcher.changed().await;
+        _ = changes.recv();
     }
 }

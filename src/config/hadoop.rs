@@ -31,6 +31,13 @@ impl HadoopConfig {
         Ok(config)
     }
 
+    /// Reads one file, which must exist.
+    pub fn of_file(path: &Path) -> Result<Self> {
+        let mut config = Self::default();
+        ensure!(config.read(path, 0)?, "{} is missing", path.display());
+        Ok(config)
+    }
+
     /// Returns false if there is no such file.
     fn read(&mut self, path: &Path, depth: usize) -> Result<bool> {
         let shown = path.display();

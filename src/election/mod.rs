@@ -13,7 +13,7 @@ use zookeeper_client::CreateMode;
 
 use crate::system::{Clock, Waker};
 
-pub use session::{Session, connect, unless_absent};
+pub use session::{LiveSession, Session, connect};
 
 /// Curator orders the nodes by what follows this.
 const LOCK_NAME: &str = "lock-";

@@ -42,20 +42,30 @@ pub fn connect(address: &str, timeout: Duration) -> Result<Box<dyn Session>> {
     Ok(Box::new(LiveSession::connect(address, timeout)?))
 }
 
-struct LiveSession {
+pub struct LiveSession {
     client: Option<Client>,
     address: String,
     runtime: Runtime,
 }
 
 impl LiveSession {
-    fn connect(address: &str, timeout: Duration) -> Result<Self> {
+    pub fn connect(address: &str, timeout: Duration) -> Result<Self> {
         let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("zookeeper").enable_time().build()?;
         let mut session = Self { client: None, address: address.to_owned(), runtime };
         // Nothing here needs more than 3.4 has, which is what Trumpet's clusters run.
         let connector = Client::connector().with_session_timeout(timeout).with_server_version(3, 4, 0);
         session.client = Some(session.wait("connect", connector.with_fail_eagerly().connect(address))?);
         Ok(session)
+    }
+
+    /// Reads `path`, and calls `on_change` once when the answer no longer holds or the session ends.
+    pub fn watch(&self, path: &str, on_change: impl FnOnce() + Send + 'static) -> Result<Option<Vec<u8>>> {
+        let (_, watcher) = self.wait(&format!("watch {path}"), self.client().check_and_watch_stat(path))?;
+        self.runtime.spawn(async {
+            watcher.changed().await;
+            on_change();
+        });
+        self.read(path)
     }
 
     fn client(&self) -> &Client {
@@ -156,7 +166,7 @@ impl Drop for LiveSession {
 }
 
 /// A node that does not exist is no error.
-pub fn unless_absent<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+fn unless_absent<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
     match outcome {
         Err(Error::NoNode) => Ok(None),
         other => other.map(Some),

@@ -21,8 +21,8 @@ impl Checkpoints {
         Ok(Self { consumer, group: group.to_owned() })
     }
 
-    /// Read after the producer is opened, which ends any earlier transaction. Read before the first write, too:
-    /// librdkafka can hang in a write while the group has no coordinator yet.
+    /// Read after the producer is opened, which ends any earlier transaction. Read before the first commit, too:
+    /// librdkafka can hang in one while the group has no coordinator yet.
     pub fn read(&self, topic: &str) -> Result<Option<String>> {
         let mut wanted = TopicPartitionList::new();
         wanted.add_partition(topic, 0);

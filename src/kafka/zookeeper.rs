@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use zookeeper_client::Client;
 
-use crate::election::unless_absent;
+use crate::election;
 
 #[derive(Deserialize)]
 struct Registration {
@@ -54,19 +53,11 @@ fn address(json: &[u8], protocol: &str) -> Option<String> {
 
 /// The name and the data of each child of `path`; none if it does not exist.
 fn children(connect: &str, path: &str, patience: Duration) -> Result<Vec<(String, Vec<u8>)>> {
-    let read = async {
-        let client = Client::connect(connect).await?;
-        let mut children = Vec::new();
-        for name in unless_absent(client.list_children(path).await)?.unwrap_or_default() {
-            let node = unless_absent(client.get_data(&format!("{path}/{name}")).await)?;
-            children.extend(node.map(|(data, _)| (name, data)));
-        }
-        anyhow::Ok(children)
-    };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-    let outcome = runtime.block_on(async { tokio::time::timeout(patience, read).await });
-    let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("no answer in {patience:?}")));
-    outcome.with_context(|| format!("cannot read {path} from ZooKeeper at {connect}"))
+    let (session, mut children) = (election::connect(connect, patience)?, Vec::new());
+    for name in session.children(path)? {
+        children.extend(session.read(&format!("{path}/{name}"))?.map(|data| (name, data)));
+    }
+    Ok(children)
 }
 
 #[cfg(test)]

@@ -29,6 +29,15 @@ const SHARED_REQUEST_BYTES: usize = 2 * MAX_REQUEST_BYTES;
 const SHARED_READ_BYTES: usize = 4 << 20;
 
 settings! {
+    pub struct Address {
+        /// The host name or address to listen on.
+        host: String = "bind",
+        /// The port to listen on.
+        port: Within<0, 65535> = "port",
+    }
+}
+
+settings! {
     pub struct Limits {
         /// Further clients are closed at once.
         connections: Within<1, 65_536> = "maxConnections" or "4096",

@@ -18,7 +18,7 @@ pub use collector::Collector;
 pub use deflate::Inflater;
 pub use input::{Input, MAX_REQUEST_BYTES, Refusal};
 pub use ip_filter::{IpFilter, host_name};
-pub use listener::{Connection, Door, Limits, Listener, Patience};
+pub use listener::{Address, Connection, Door, Limits, Listener, Patience};
 pub use packer::{Packed, pack};
 pub use udp::{Datagram, UdpListener};
 pub use wire::{Remote, Wire};

@@ -11,26 +11,22 @@ use serde::{Deserialize, Serialize};
 
 use super::inlet::{FULL_AFTER, Inlet, plan_fed};
 use super::{SourceContext, SourcePlan};
-use crate::config::{Kind, Section, Within, settings};
+use crate::config::{Kind, Section, settings};
 use crate::event::{Guarantee, Promise, Record};
 use crate::net::avro::{Call, Compression, Session, read_frame};
-use crate::net::{Connection, Door, IpFilter, Limits, Listener, Patience, Status};
+use crate::net::{Address, Connection, Door, IpFilter, Limits, Listener, Patience, Status};
 use crate::system::{Clock, Waker, failpoint};
 use crate::tls::{ServerTls, Suites};
 
 pub const KIND: Kind<SourcePlan> = Kind {
     names: &["avro", "org.apache.flume.source.AvroSource"],
     summary: "Takes batches over Avro RPC, and answers each once it is committed. Exactly-once from a millrace sink.",
-    keys: &[("", Settings::KEYS), ("", Limits::KEYS), ("", ServerTls::KEYS), ("", Suites::KEYS)],
+    keys: &[("", Address::KEYS), ("", Settings::KEYS), ("", Limits::KEYS), ("", ServerTls::KEYS), ("", Suites::KEYS)],
     plan,
 };
 
 settings! {
     struct Settings {
-        /// The host name or address to listen on.
-        bind: String = "bind",
-        /// The port to listen on.
-        port: Within<0, 65535> = "port",
         /// Clients must be set alike.
         compression: Compression = "compression-type" or "none",
         /// Whether to apply `ipFilterRules`.
@@ -103,8 +99,10 @@ pub struct Visit {
 }
 
 fn plan(section: &Section) -> Option<SourcePlan> {
+    let address = Address::read(section);
     let ((settings, limits), tls) = Settings::read(section).zip(Limits::read(section)).zip(ServerTls::plan(section))?;
-    let mut door = limits.door(&settings.bind, settings.port, Patience::RPC);
+    let address = address?;
+    let mut door = limits.door(&address.host, address.port, Patience::RPC);
     match (settings.is_filtered, settings.rules) {
         (true, Some(rules)) => door.filter = rules,
         (true, None) => {

@@ -8,21 +8,17 @@ use super::inlet::{Inlet, plan_fed};
 use super::lines::{MAX_LINE_BYTES, utf16_length};
 use crate::config::{Kind, Section, Within, settings};
 use crate::event::{Batch, Guarantee, Promise};
-use crate::net::{Connection, Limits, Listener, Patience};
+use crate::net::{Address, Connection, Limits, Listener, Patience};
 
 pub const KIND: Kind<SourcePlan> = Kind {
     names: &["netcat", "org.apache.flume.source.NetcatSource"],
     summary: "Takes lines over TCP, and answers `OK` to each once it is committed.",
-    keys: &[("", Settings::KEYS), ("", Limits::KEYS)],
+    keys: &[("", Address::KEYS), ("", Settings::KEYS), ("", Limits::KEYS)],
     plan,
 };
 
 settings! {
     struct Settings {
-        /// The host name or address to listen on.
-        bind: String = "bind",
-        /// The port to listen on.
-        port: Within<0, 65535> = "port",
         /// A line with more characters, its line feed included, is refused and its connection closed.
         max_line_length: Within<1, { MAX_LINE_BYTES as u64 }> = "max-line-length" or "512",
         /// Whether to answer each line.
@@ -33,7 +29,9 @@ settings! {
 }
 
 fn plan(section: &Section) -> Option<SourcePlan> {
+    let address = Address::read(section);
     let (settings, limits) = Settings::read(section).zip(Limits::read(section))?;
+    let address = address?;
     if settings.encoding.unit(b'\n').1 > 1 {
         section.error("encoding", "netcat cannot read UTF-16 or UTF-32", "have the clients write UTF-8");
         return None;
@@ -42,7 +40,7 @@ fn plan(section: &Section) -> Option<SourcePlan> {
         true => Promise(Guarantee::AtLeastOnce, "a client that got no `OK` must send its line again"),
         false => Promise(Guarantee::BestEffort, "clients are not told which lines were committed"),
     };
-    let door = limits.door(&settings.bind, settings.port, Patience::LINES);
+    let door = limits.door(&address.host, address.port, Patience::LINES);
     Some(plan_fed(promise, move |context, inlet| {
         let own = settings.clone();
         Listener::start(&door, &context.reporter, move |connection| serve(&own, &inlet, connection))

@@ -4,25 +4,21 @@ use anyhow::Result;
 
 use super::SourcePlan;
 use super::inlet::{Inlet, plan_fed};
-use crate::config::{Kind, Section, Within, settings};
+use crate::config::{Kind, Section, settings};
 use crate::event::{Guarantee, Promise};
 use crate::net::thrift::{Call, Protocol, read_frame, refuse_kerberos};
-use crate::net::{Connection, Door, Limits, Listener, Patience, Status};
+use crate::net::{Address, Connection, Door, Limits, Listener, Patience, Status};
 use crate::tls::{ServerTls, Suites};
 
 pub const KIND: Kind<SourcePlan> = Kind {
     names: &["thrift", "org.apache.flume.source.ThriftSource"],
     summary: "Takes batches over Thrift, and answers each once it is committed.",
-    keys: &[("", Settings::KEYS), ("", Limits::KEYS), ("", ServerTls::KEYS), ("", Suites::KEYS)],
+    keys: &[("", Address::KEYS), ("", Settings::KEYS), ("", Limits::KEYS), ("", ServerTls::KEYS), ("", Suites::KEYS)],
     plan,
 };
 
 settings! {
     struct Settings {
-        /// The host name or address to listen on.
-        bind: String = "bind",
-        /// The port to listen on.
-        port: Within<0, 65535> = "port",
         /// Clients must be set alike.
         protocol: Protocol = "protocol" or "compact",
         /// Must be `false`.
@@ -35,9 +31,11 @@ settings! {
 }
 
 fn plan(section: &Section) -> Option<SourcePlan> {
+    let address = Address::read(section);
     let ((settings, limits), tls) = Settings::read(section).zip(Limits::read(section)).zip(ServerTls::plan(section))?;
+    let address = address?;
     refuse_kerberos(section, settings.wants_kerberos)?;
-    let (door, protocol) = (limits.door(&settings.bind, settings.port, Patience::RPC), settings.protocol);
+    let (door, protocol) = (limits.door(&address.host, address.port, Patience::RPC), settings.protocol);
     let promise = Promise(Guarantee::AtLeastOnce, "a Thrift client that got no answer sends again");
     Some(plan_fed(promise, move |context, inlet| {
         let door = Door { tls: tls.load()?, ..door.clone() };

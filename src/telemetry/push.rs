@@ -104,8 +104,7 @@ fn to_influx(remote: &Remote, database: &str, status: &Status, measurements: &[M
             }
         })
         .collect();
-    let host = if remote.host.contains(':') { format!("[{}]", remote.host) } else { remote.host.clone() };
-    let url = format!("http://{host}:{}/write?db={database}&precision=ms", remote.port);
+    let url = format!("http://{remote}/write?db={database}&precision=ms");
     let endpoint =
         Endpoint::parse(&url, &mut Vec::new()).map_err(|rule| anyhow::anyhow!("InfluxDB's address {rule}"))?;
     let status = HttpClient::new(remote.clone(), &endpoint, &[]).post(lines.as_bytes())?;

@@ -1,6 +1,5 @@
 //! Finding the directory and the JournalNodes.
 
-use std::fs;
 use std::path::Path;
 
 use millrace_editlog::testing::DirectoryWriter;
@@ -8,13 +7,8 @@ use millrace_editlog::{EditsDir, HdfsSite, Quorum};
 use tempfile::TempDir;
 
 fn site(root: &Path, name_service: Option<&str>, properties: &[(&str, &str)]) -> HdfsSite {
-    let property =
-        |(name, value): &(_, _)| format!("<property><name>{name}</name><value>\n{value}\n</value></property>");
-    let base = ("base", root.to_str().unwrap());
-    let body: String = properties.iter().chain([&base]).map(property).collect();
-    let path = root.join("hdfs-site.xml");
-    fs::write(&path, format!("<?xml version=\"1.0\"?><configuration>{body}</configuration>")).unwrap();
-    HdfsSite::load(path, name_service).unwrap()
+    let own = |&(name, value): &(&str, &str)| (name.to_owned(), value.replace("${base}", root.to_str().unwrap()));
+    HdfsSite::new(&root.join("hdfs-site.xml"), properties.iter().map(own).collect(), name_service)
 }
 
 #[test]
@@ -54,12 +48,8 @@ fn several_name_services_need_a_choice() {
 #[test]
 fn bad_settings_are_errors_that_name_the_file() {
     let root = TempDir::new().unwrap();
-    let cycle = [("dfs.namenode.name.dir", "/${dfs.namenode.name.dir}")];
-    assert!(site(root.path(), None, &cycle).edits_dir().is_err());
-    assert!(site(root.path(), None, &[("dfs.namenode.edits.dir", "qjournal://a")]).quorum().is_err());
-    let path = root.path().join("hdfs-site.xml");
-    fs::write(&path, "<configuration><property>").unwrap();
-    assert!(HdfsSite::load(path, None).err().unwrap().to_string().contains("hdfs-site.xml: not valid XML"));
+    let error = site(root.path(), None, &[("dfs.namenode.edits.dir", "qjournal://a")]).quorum().unwrap_err();
+    assert!(error.to_string().contains("hdfs-site.xml: qjournal://a is not"));
 }
 
 #[test]

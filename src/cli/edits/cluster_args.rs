@@ -6,8 +6,9 @@ use anyhow::Result;
 
 use crate::cli::java_flags::SystemProperties;
 use crate::config::Value;
+use crate::kafka::TopicName;
 use crate::monitor::Reporter;
-use crate::source::publisher::settings::{Cluster, TopicName};
+use crate::source::publisher::settings::Cluster;
 use crate::source::publisher::topic::Topic;
 
 #[derive(clap::Args)]
@@ -33,7 +34,7 @@ pub struct ClusterArgs {
 }
 
 /// Reads a flag as the key of that type is read.
-pub fn parse<T: Value>(text: &str) -> Result<T, String> {
+fn parse<T: Value>(text: &str) -> Result<T, String> {
     T::parse(text, &mut Vec::new())
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use millrace_editlog::{EditsDir, EventType, HdfsSite, Position, Quorum, Tailer};
 
-use crate::config::{Millis, Names, Pattern, Seconds, Value, choice, settings};
+use crate::config::{HadoopConfig, Millis, Names, Pattern, Seconds, Value, choice, settings};
 
 choice! {
     pub enum GapPolicy { Fail = "fail", Skip = "skip" }
@@ -133,6 +133,7 @@ impl Log {
     fn site(&self) -> Result<HdfsSite> {
         let folder = std::env::var_os("HADOOP_CONF_DIR").map_or_else(|| "/etc/hadoop/conf".into(), PathBuf::from);
         let path = self.site.clone().unwrap_or_else(|| folder.join("hdfs-site.xml"));
-        Ok(HdfsSite::load(path, self.name_service.as_deref())?)
+        let config = HadoopConfig::of_file(&path).context("cannot use hdfs-site.xml; `hdfsSite` names another")?;
+        Ok(HdfsSite::new(&path, config.under(&["dfs."]), self.name_service.as_deref()))
     }
 }

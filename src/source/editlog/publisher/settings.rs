@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::config::{Value, Within, choice, settings};
-use crate::kafka::{Brokers, ClientSettings, is_legal_topic};
+use crate::config::{Within, choice, settings};
+use crate::kafka::{Brokers, ClientSettings, TopicName};
 use crate::source::Start;
 
 choice! {
@@ -38,20 +38,6 @@ settings! {
         session_ms: Within<200, 600_000> = "sessionTimeout" or "6000",
         /// Seconds for which the leader waits for its JournalNode, or for Kafka, before it lets another try.
         patience_seconds: Within<1, 3600> = "stepDownSeconds" or "10",
-    }
-}
-
-#[derive(Clone)]
-pub struct TopicName(pub String);
-
-impl Value for TopicName {
-    fn type_name() -> String {
-        "topic".into()
-    }
-
-    fn parse(text: &str, _: &mut Vec<String>) -> Result<Self, String> {
-        let rule = "must be at most 249 letters, digits and `._-`";
-        is_legal_topic(text).then(|| Self(text.to_owned())).ok_or_else(|| rule.into())
     }
 }
 
