@@ -3,6 +3,8 @@
 //! Flume hands its settings to the Java class library: the file to `Properties`, patterns to
 //! `java.util.regex` and Joda-Time, names to `Charset` and `TimeZone`. Each module here gives the
 //! answers that one of those gave. Where Java versions disagree, Java 8 is followed.
+//!
+//! This crate is internal to millrace, and its API is not stable.
 
 pub mod charset;
 pub mod hash_order;

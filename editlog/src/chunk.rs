@@ -41,13 +41,8 @@ impl Chunk {
     }
 
     /// The segment's path when it was read.
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
-    }
-
-    /// The offset of the first record in the segment.
-    pub fn offset(&self) -> u64 {
-        self.offset
     }
 
     /// The size of the records in bytes.

@@ -58,9 +58,7 @@ impl EventType {
 /// A filter can look at it cheaply, since nothing is rendered before [`write_json`](Self::write_json).
 pub struct Event<'a> {
     pub(crate) txid: u64,
-    pub(crate) checksum: u32,
     index: u32,
-    is_last: bool,
     pub(crate) path: Cow<'a, str>,
     pub(crate) change: Change<'a>,
 }
@@ -99,11 +97,6 @@ impl Event<'_> {
     /// The event's place in its transaction, from 0. Only a concat gives more than one.
     pub fn index(&self) -> u32 {
         self.index
-    }
-
-    /// Whether the transaction has no further event.
-    pub fn is_last_of_transaction(&self) -> bool {
-        self.is_last
     }
 
     /// The event's type.
@@ -199,14 +192,7 @@ pub(crate) fn translate<'a>(record: &Record<'a>, layout: Layout, visit: &mut imp
         opcode::CONCAT_DELETE => return concat(record, visit),
         other => return opcode::name(other).map(drop),
     };
-    visit(&Event {
-        txid: record.txid,
-        checksum: record.checksum,
-        index: 0,
-        is_last: true,
-        path: path.decode(),
-        change,
-    });
+    visit(&Event { txid: record.txid, index: 0, path: path.decode(), change });
     Some(())
 }
 
@@ -229,8 +215,7 @@ fn concat<'a>(record: &Record<'a>, visit: &mut impl FnMut(&Event<'a>)) -> Option
     (0..count).try_for_each(|_| body.string().map(drop))?;
     let time = body.i64()?;
     let mut emit = |index, path: Text<'a>, change| {
-        let is_last = index > count;
-        visit(&Event { txid: record.txid, checksum: record.checksum, index, is_last, path: path.decode(), change });
+        visit(&Event { txid: record.txid, index, path: path.decode(), change });
     };
     emit(0, target, Change::Append { time: Some(time) });
     for index in 1..=count {

@@ -8,39 +8,12 @@
 //!   An event writes itself as Trumpet's JSON.
 //!
 //! Chunks share no state and never split a transaction. Number them, decode them on as many threads as you like, and
-//! commit the results in that order, each with the position that followed its chunk. On one thread:
-//!
-//! ```no_run
-//! use millrace_editlog::{EditsDir, EventType, Poll, Position, Tailer};
-//!
-//! # fn commit(_: &[u8], _: &[u8]) {}
-//! # fn run(saved: Option<&[u8]>) -> Result<(), Box<dyn std::error::Error>> {
-//! let directory = EditsDir::open("/data/journal")?;
-//! let position = saved.map_or(Ok(directory.position_at(1)), Position::from_bytes)?;
-//! let mut tailer = Tailer::new(directory, position);
-//! loop {
-//!     match tailer.poll()? {
-//!         Poll::Chunk(chunk) => {
-//!             let (mut json, mut warnings) = (Vec::new(), Vec::new());
-//!             // The visitor is the filter: an event that it passes over is never rendered.
-//!             chunk.for_each_event(&mut warnings, |event| {
-//!                 if event.event_type() == EventType::Close && event.path().starts_with("/warehouse/") {
-//!                     event.write_json(&mut json);
-//!                     json.push(b'\n');
-//!                 }
-//!             })?;
-//!             warnings.iter().for_each(|warning| eprintln!("{warning}"));
-//!             commit(&json, &tailer.position().to_bytes());
-//!         }
-//!         Poll::Gap(gap) => return Err(gap.to_string().into()),
-//!         Poll::Idle | Poll::Behind { .. } => std::thread::sleep(std::time::Duration::from_millis(2)),
-//!     }
-//! }
-//! # }
-//! ```
+//! commit the results in that order, each with the position that followed its chunk.
 //!
 //! `docs/edits.md` describes the events and the rules for what is committed. The feature `testing` adds writers of
 //! segments and directories.
+//!
+//! This crate is internal to millrace, and its API is not stable.
 
 mod chunk;
 mod decode;

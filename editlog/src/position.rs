@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::decode::cursor::Cursor;
-use crate::{Error, Event, Result};
+use crate::{Error, Result};
 
 const FORMAT_VERSION: u8 = 1;
 
@@ -43,11 +43,6 @@ impl Position {
     /// The `namespaceID` of its file system.
     pub fn namespace_id(&self) -> i64 {
         self.namespace.id
-    }
-
-    /// The position after the whole transaction of `event`, for stopping inside a chunk of this file system.
-    pub fn after(&self, event: &Event<'_>) -> Self {
-        Self { namespace: self.namespace.clone(), next_txid: event.txid + 1, last_checksum: Some(event.checksum) }
     }
 
     /// A versioned, checksummed form of about 80 bytes.

@@ -136,6 +136,7 @@ fn plain(error: anyhow::Error) -> Error {
 }
 
 /// An agent that runs. Dropping it stops it.
+#[must_use = "dropping an agent stops it"]
 pub struct Agent {
     handle: Handle,
     inlets: Inlets,

@@ -13,7 +13,7 @@ use crate::folder::sync;
 use crate::{Error, Folder, Result, replace_file};
 
 /// The oldest rows of the history go beyond this many.
-pub const MAX_HISTORY_ROWS: u64 = 20_000;
+const MAX_HISTORY_ROWS: u64 = 20_000;
 
 /// The version of the folder, of sled's files and of the rows. A command may write them beside an older agent.
 const FORMAT: u32 = 1;

@@ -6,6 +6,8 @@
 //!
 //! The store reaches its disk through [`Backend`]. The real one is RocksDB, in a locked [`Folder`].
 //! Nothing here knows what an event, a cursor or a config looks like.
+//!
+//! This crate is internal to millrace, and its API is not stable.
 
 mod backend;
 mod blob_files;
@@ -23,7 +25,7 @@ mod store;
 mod writer;
 
 pub use backend::{Backend, Change, Visit};
-pub use checkpoints::{Checkpoints, MAX_HISTORY_ROWS, Table};
+pub use checkpoints::{Checkpoints, Table};
 pub use commit::{Commit, Retention};
 pub use error::Error;
 pub use folder::{Folder, StoreId, replace_file};

@@ -72,9 +72,9 @@ impl Charset {
     /// UTF-8.
     pub const UTF_8: Charset = Charset { name: "UTF-8", codec: Codec::Utf8 };
     /// Little-endian UTF-16, in which a byte-order mark is an ordinary character.
-    pub const UTF_16LE: Charset = Charset { name: "UTF-16LE", codec: Codec::Utf16(Order::Little) };
+    pub(crate) const UTF_16LE: Charset = Charset { name: "UTF-16LE", codec: Codec::Utf16(Order::Little) };
     /// Big-endian UTF-16, in which a byte-order mark is an ordinary character.
-    pub const UTF_16BE: Charset = Charset { name: "UTF-16BE", codec: Codec::Utf16(Order::Big) };
+    pub(crate) const UTF_16BE: Charset = Charset { name: "UTF-16BE", codec: Codec::Utf16(Order::Big) };
     const UTF_32LE: Charset = Charset { name: "UTF-32LE", codec: Codec::Utf32(Order::Little) };
     const UTF_32BE: Charset = Charset { name: "UTF-32BE", codec: Codec::Utf32(Order::Big) };
 

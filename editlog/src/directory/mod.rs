@@ -64,7 +64,7 @@ impl EditsDir {
     }
 
     /// Whether it is a JournalNode's, rather than a NameNode's.
-    pub fn is_journal_node(&self) -> bool {
+    pub(crate) fn is_journal_node(&self) -> bool {
         self.listing.is_journal_node
     }
 

@@ -31,13 +31,8 @@ impl Quorum {
     }
 
     /// The journal's name, which is also that of its folder on each JournalNode.
-    pub fn journal_id(&self) -> &str {
+    pub(crate) fn journal_id(&self) -> &str {
         &self.journal_id
-    }
-
-    /// Each JournalNode's `host:port`.
-    pub fn addresses(&self) -> &[String] {
-        &self.addresses
     }
 }
 
@@ -49,4 +44,19 @@ pub struct PeerFailure {
     pub address: String,
     /// What happened.
     pub reason: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Quorum;
+
+    #[test]
+    fn addresses_get_the_default_port() {
+        let quorum = Quorum::parse("qjournal://a:1; b;[::1];[::1]:2/prod").unwrap();
+        assert_eq!(quorum.addresses, ["a:1", "b:8485", "[::1]:8485", "[::1]:2"]);
+        assert_eq!(quorum.journal_id, "prod");
+        for uri in ["hdfs://a/prod", "qjournal://a", "qjournal:///prod", "qjournal://a:x/prod", "qjournal://a/b/c"] {
+            assert_eq!(Quorum::parse(uri), None, "{uri}");
+        }
+    }
 }

@@ -68,15 +68,15 @@ fn events_say_where_they_stand_in_their_transaction() {
     let mut seen = Vec::new();
     let chunk = chunks(&write_segment(directory.path(), 10, edits)).remove(0);
     let visit = |e: &millrace_editlog::Event| {
-        seen.push(format!("{e:?} {:?} {:?} {}", e.destination(), e.time(), e.is_last_of_transaction()));
+        seen.push(format!("{e:?} {:?} {:?}", e.destination(), e.time()));
     };
     chunk.for_each_event(&mut Vec::new(), visit).unwrap();
     let expected = [
-        r#"Event(10.0 APPEND "/all") None Some(5) false"#,
-        r#"Event(10.1 UNLINK "/a") None Some(5) false"#,
-        r#"Event(10.2 UNLINK "/b") None Some(5) false"#,
-        r#"Event(10.3 CLOSE "/all") None Some(5) true"#,
-        r#"Event(11.0 RENAME "/all") Some("/done") Some(6) true"#,
+        r#"Event(10.0 APPEND "/all") None Some(5)"#,
+        r#"Event(10.1 UNLINK "/a") None Some(5)"#,
+        r#"Event(10.2 UNLINK "/b") None Some(5)"#,
+        r#"Event(10.3 CLOSE "/all") None Some(5)"#,
+        r#"Event(11.0 RENAME "/all") Some("/done") Some(6)"#,
     ];
     assert_eq!(seen, expected);
 }

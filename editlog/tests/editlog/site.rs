@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use millrace_editlog::testing::DirectoryWriter;
-use millrace_editlog::{EditsDir, HdfsSite, Quorum};
+use millrace_editlog::{EditsDir, HdfsSite};
 use tempfile::TempDir;
 
 fn site(root: &Path, name_service: Option<&str>, properties: &[(&str, &str)]) -> HdfsSite {
@@ -50,14 +50,4 @@ fn bad_settings_are_errors_that_name_the_file() {
     let root = TempDir::new().unwrap();
     let error = site(root.path(), None, &[("dfs.namenode.edits.dir", "qjournal://a")]).quorum().unwrap_err();
     assert!(error.to_string().contains("hdfs-site.xml: qjournal://a is not"));
-}
-
-#[test]
-fn quorum_addresses() {
-    let quorum = Quorum::parse("qjournal://a:1; b;[::1];[::1]:2/prod").unwrap();
-    assert_eq!(quorum.addresses(), ["a:1", "b:8485", "[::1]:8485", "[::1]:2"]);
-    assert_eq!(quorum.journal_id(), "prod");
-    for uri in ["hdfs://a/prod", "qjournal://a", "qjournal:///prod", "qjournal://a:x/prod", "qjournal://a/b/c"] {
-        assert_eq!(Quorum::parse(uri), None, "{uri}");
-    }
 }

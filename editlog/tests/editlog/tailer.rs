@@ -98,17 +98,6 @@ fn files_that_hadoop_has_set_aside_are_not_read() {
 }
 
 #[test]
-fn a_position_inside_a_chunk_resumes_after_its_event() {
-    let (root, mut writer) = journal_node();
-    writer.append(&mkdirs(&["/a", "/b"]));
-    writer.roll();
-    let (mut tailer, mut positions) = (tail(root.path(), 1), Vec::new());
-    let Ok(Poll::Chunk(chunk)) = tailer.poll() else { panic!("no chunk") };
-    chunk.for_each_event(&mut Vec::new(), |event| positions.push(tailer.position().after(event))).unwrap();
-    assert_eq!(paths(&mut Tailer::new(EditsDir::open(root.path()).unwrap(), positions.remove(0))), ["/b"]);
-}
-
-#[test]
 fn the_saved_form_of_a_position_is_stable_and_checked() {
     let (root, _) = journal_node();
     let position = tail(root.path(), 258).position().clone();
