@@ -65,8 +65,7 @@ pub fn run(arguments: &Arguments, system_properties: SystemProperties) -> Result
         _ => sender.send_lines(io::stdin().lock()),
     };
     logging::say(format_args!("sent {} events to {}", sender.sent, sender.link.remote));
-    // As text, since a broken pipe here is a failure, and not a reader that has had enough.
-    outcome.map_err(|error| anyhow::anyhow!("{error:#}"))
+    outcome
 }
 
 fn read_properties(path: &Path) -> Result<Vec<(String, String)>> {

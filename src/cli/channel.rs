@@ -6,13 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use millrace_storage::{Commit, Error, Folder, Ranges, Retention, Store};
-use serde_json::json;
+use serde::Serialize;
 
 use super::java_flags::SystemProperties;
 use super::logging::say;
-use super::print;
+use super::output::{cell, json_line, print, printable, table, until_reader_leaves};
 use super::store_args::{AgentArgs, StoreArgs};
-use super::table::{printable, table};
 use crate::agent::claims_ended_on;
 use crate::channel::{import_backlog, stored_blocks};
 use crate::event::Batch;
@@ -68,7 +67,9 @@ pub enum Command {
 pub fn run(command: Command, properties: SystemProperties) -> Result<()> {
     match command {
         Command::Stat { store, json } => stat(&Folder::view(&store.folder(properties)?)?, json),
-        Command::Dump { channel, store, count } => dump(&Folder::view(&store.folder(properties)?)?, &channel, count),
+        Command::Dump { channel, store, count } => {
+            until_reader_leaves(dump(&Folder::view(&store.folder(properties)?)?, &channel, count))
+        }
         Command::Verify(store) => verify(&store.folder(properties)?),
         Command::Salvage(store) => salvage(&store.folder(properties)?),
         Command::Purge { channel, store, yes } => purge(&store.folder(properties)?, &channel, yes),
@@ -91,26 +92,27 @@ fn undelivered(store: &Store, channel: &str) -> Result<Ranges> {
     found.with_context(|| format!("the store has never held events of `{channel}`. It knows: {}", names.join(", ")))
 }
 
+#[derive(Serialize)]
+struct Stat {
+    channel: String,
+    events: u64,
+    bytes: u64,
+    oldest: Option<String>,
+}
+
 fn stat(store: &Store, as_json: bool) -> Result<()> {
     let mut rows = Vec::new();
     for (name, events) in store.queues() {
         let oldest = events.iter().next().map(|run| store.block_from(&name, run.start)).transpose()?.flatten();
         let oldest = oldest.and_then(|block| Timestamp::from_millisecond(block.committed_ms as i64).ok());
-        rows.push((store.kept_bytes(&name), name, events.count(), oldest.map(|time| time.to_string())));
+        let (bytes, oldest) = (store.kept_bytes(&name), oldest.map(|time| format!("{time:.3}")));
+        rows.push(Stat { channel: name.to_string(), events: events.count(), bytes, oldest });
     }
     if as_json {
-        let line = |(bytes, name, events, oldest)| {
-            format!(
-                "{}\n",
-                json!({"channel": &*(name as std::sync::Arc<str>), "events": events, "bytes": bytes, "oldest": oldest})
-            )
-        };
-        return print(&rows.into_iter().map(line).collect::<String>());
+        return print(&rows.iter().map(json_line).collect::<Result<String>>()?);
     }
-    let cells = rows.into_iter().map(|(bytes, name, events, oldest)| {
-        vec![name.to_string(), events.to_string(), bytes.to_string(), oldest.unwrap_or_default()]
-    });
-    print(&table(&["CHANNEL", "EVENTS", "BYTES", "OLDEST"], cells))
+    let cells = |row: Stat| vec![row.channel, row.events.to_string(), row.bytes.to_string(), cell(row.oldest)];
+    print(&table(&["CHANNEL", "EVENTS", "BYTES", "OLDEST"], rows.into_iter().map(cells)))
 }
 
 fn dump(store: &Store, channel: &str, count: Option<usize>) -> Result<()> {

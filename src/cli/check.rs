@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::config_args::{ConfigArgs, wants_colour};
 use super::graph::{self, GraphFormat};
 use super::java_flags::SystemProperties;
-use super::print;
+use super::output::print;
 use super::sample::{SampleArgs, describe};
 use crate::agent::{AgentPlan, Flow, Trial};
 use crate::config::{Diagnostic, Document, Severity, mask_secrets};
@@ -24,7 +24,7 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     /// Prints the flows as a graph, in Graphviz's DOT by default
-    #[arg(long, value_name = "FORMAT", num_args = 0..=1, default_missing_value = "dot", conflicts_with = "json")]
+    #[arg(long, value_name = "FORMAT", num_args = 0..=1, default_missing_value = "dot", conflicts_with_all = ["json", "sample"])]
     graph: Option<GraphFormat>,
     #[command(flatten)]
     sample: SampleArgs,
@@ -33,7 +33,9 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, properties: SystemProperties) -> Result<()> {
     let document = match arguments.config.load_for(properties, true) {
         Err(error) if arguments.json => {
-            let problem = json!({"severity": "error", "line": 0, "key": null, "message": format!("{error:#}")});
+            let message = format!("{error:#}");
+            let problem =
+                json!({"severity": "error", "file": null, "line": 0, "key": null, "message": message, "fix": null});
             print(&format!("{}\n", json!({"ok": false, "diagnostics": [problem], "flows": [], "stores": []})))?;
             return Err(error);
         }

@@ -1,13 +1,12 @@
 //! `millrace checkpoint`
 
-use std::fmt::Write;
-
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use millrace_storage::{Checkpoints, Table};
 use serde::Serialize;
 
 use super::java_flags::SystemProperties;
+use super::output::{cell, json_line, print, table};
 use super::store_args::StoreArgs;
 use crate::checkpoint::{self, Checkpoint, NamedMark};
 use crate::event::Record;
@@ -61,7 +60,7 @@ pub fn run(command: Command, properties: SystemProperties) -> Result<()> {
         Command::List { store, json } => {
             let folder = store.folder(properties)?;
             let rows = if Checkpoints::exist_in(&folder) { all_rows(&checkpoint::open(&folder)?)? } else { Vec::new() };
-            super::print(&if json { json_lines(&rows)? } else { table(&rows) })
+            print(&if json { rows.iter().map(json_line).collect::<Result<_>>()? } else { as_table(rows) })
         }
         Command::Mark { mark, store, remove: true } => {
             let checkpoints = checkpoint::open(&store.folder(properties)?)?;
@@ -70,7 +69,7 @@ pub fn run(command: Command, properties: SystemProperties) -> Result<()> {
         }
         Command::Mark { mark, store, .. } => {
             let made = make_mark(mark, &checkpoint::open(&store.folder(properties)?)?)?;
-            super::print(&table(&rows_of(&made)?))
+            print(&as_table(rows_of(&made)?))
         }
     }
 }
@@ -117,18 +116,7 @@ fn all_rows(checkpoints: &Checkpoints) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-fn json_lines(rows: &[Row]) -> Result<String> {
-    rows.iter().map(|row| Ok(serde_json::to_string(row)? + "\n")).collect()
-}
-
-fn table(rows: &[Row]) -> String {
-    fn cell(value: Option<impl ToString>) -> String {
-        value.map_or_else(|| "-".into(), |value| value.to_string())
-    }
-    let mut text = format!("{:24}  {:12} {:>14} {:>14}  MARK\n", "TIME", "SOURCE", "TXID", "KAFKA OFFSET");
-    for Row { time, mark, source, txid, kafka_offset } in rows {
-        let cells = [cell(source.as_ref()), cell(*txid), cell(*kafka_offset), cell(mark.as_ref())];
-        _ = writeln!(text, "{time}  {:12} {:>14} {:>14}  {}", cells[0], cells[1], cells[2], cells[3]);
-    }
-    text
+fn as_table(rows: Vec<Row>) -> String {
+    let cells = |row: Row| vec![row.time, cell(row.source), cell(row.txid), cell(row.kafka_offset), cell(row.mark)];
+    table(&["TIME", "SOURCE", "TXID", "KAFKA OFFSET", "MARK"], rows.into_iter().map(cells))
 }

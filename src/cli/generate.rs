@@ -30,7 +30,7 @@ pub fn run(document: Document, mut command: Command) -> Result<()> {
             command.get_subcommands().try_for_each(|command| describe(command, &mut text))?;
         }
     }
-    super::print(&String::from_utf8_lossy(&text))
+    super::output::print(&String::from_utf8_lossy(&text))
 }
 
 /// One section for each command, all on one page.

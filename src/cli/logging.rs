@@ -14,7 +14,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 use super::java_flags::SystemProperties;
-use super::table::printable;
+use super::output::printable;
 use crate::config::mask_secrets;
 
 /// Hidden until a command shows it.

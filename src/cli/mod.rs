@@ -13,6 +13,7 @@ mod graph;
 mod java_flags;
 mod logging;
 mod monitor_args;
+mod output;
 mod reference;
 mod rejects;
 mod reload;
@@ -20,14 +21,14 @@ mod replay;
 mod sample;
 mod store_args;
 mod systemd;
-mod table;
 mod top;
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+
+use output::{print, until_reader_leaves};
 
 /// Moves events from sources through durable channels to sinks, exactly once. Runs Apache Flume configs.
 #[derive(Parser)]
@@ -106,8 +107,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Checkpoint(command) => checkpoint::run(command, properties),
         Command::Replay(arguments) => replay::run(arguments, properties),
         Command::AvroClient(arguments) => avro_client::run(&arguments, properties),
-        Command::Top(arguments) => top::top(&arguments, properties),
-        Command::Tap(arguments) => top::tap(arguments, properties),
+        Command::Top(arguments) => until_reader_leaves(top::top(&arguments, properties)),
+        Command::Tap(arguments) => until_reader_leaves(top::tap(arguments, properties)),
         Command::Channel(command) => channel::run(command, properties),
         Command::Rejects(command) => rejects::run(command, properties),
         Command::Generate { document } => generate::run(document, Arguments::command()),
@@ -116,17 +117,9 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        // The reader has all that it wants, as with `| head`.
-        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) => {
-            ExitCode::SUCCESS
-        }
         Err(error) => {
             logging::say_at(tracing::Level::ERROR, format_args!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }
-}
-
-fn print(text: &str) -> anyhow::Result<()> {
-    Ok(io::Write::write_all(&mut io::stdout().lock(), text.as_bytes())?)
 }

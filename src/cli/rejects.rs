@@ -1,14 +1,15 @@
 //! `millrace rejects`
 
 use std::io::{self, BufWriter, Write};
+use std::path::Path;
 
 use anyhow::Result;
 use millrace_storage::Folder;
 use serde_json::json;
 
 use super::java_flags::SystemProperties;
+use super::output::{print, printable, until_reader_leaves};
 use super::store_args::{AgentArgs, StoreArgs};
-use super::table::printable;
 use crate::agent::{RejectFile, resend};
 use crate::source::files_set_aside;
 
@@ -29,39 +30,36 @@ pub enum Command {
 }
 
 pub fn run(command: Command, properties: SystemProperties) -> Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
     match command {
-        Command::List { store, json } => {
-            let folder = store.folder(properties)?;
-            let store = Folder::view(&folder)?;
-            for (path, reason) in files_set_aside(&store)? {
-                let text = format!("file {}: {reason}", path.display());
-                let line = if json {
-                    json!({"file": path.to_string_lossy(), "reason": reason}).to_string()
-                } else {
-                    printable(&text)
-                };
-                writeln!(out, "{line}")?;
-            }
-            for file in RejectFile::all(&folder, &store)? {
-                for line in file.unsent()? {
-                    let (line, _) = line?;
-                    if json {
-                        let mut object = serde_json::to_value(&line)?;
-                        object["component"] = file.label.clone().into();
-                        writeln!(out, "{object}")?;
-                    } else {
-                        let body = line.event.body().unwrap_or_default();
-                        let start = String::from_utf8_lossy(&body[..body.len().min(SHOWN_BYTES)]);
-                        writeln!(out, "{}", printable(&format!("{}: {}: {start:?}", file.label, line.reason)))?;
-                    }
-                }
-            }
-        }
+        Command::List { store, json } => until_reader_leaves(list(&store.folder(properties)?, json)),
         Command::Resend(agent) => {
             let (plan, state) = agent.locate(properties)?;
             let (sent, refused) = resend(&plan, &state)?;
-            writeln!(out, "sent {sent} events again, for the agent's next start; {refused} were rejected again")?;
+            print(&format!("sent {sent} events again, for the agent's next start; {refused} were rejected again\n"))
+        }
+    }
+}
+
+fn list(folder: &Path, as_json: bool) -> Result<()> {
+    let (store, mut out) = (Folder::view(folder)?, BufWriter::new(io::stdout().lock()));
+    for (path, reason) in files_set_aside(&store)? {
+        match as_json {
+            true => writeln!(out, "{}", json!({"file": path.to_string_lossy(), "reason": reason})),
+            false => writeln!(out, "{}", printable(&format!("file {}: {reason}", path.display()))),
+        }?;
+    }
+    for file in RejectFile::all(folder, &store)? {
+        for line in file.unsent()? {
+            let (line, _) = line?;
+            if as_json {
+                let mut object = serde_json::to_value(&line)?;
+                object["component"] = file.label.clone().into();
+                writeln!(out, "{object}")?;
+            } else {
+                let body = line.event.body().unwrap_or_default();
+                let start = String::from_utf8_lossy(&body[..body.len().min(SHOWN_BYTES)]);
+                writeln!(out, "{}", printable(&format!("{}: {}: {start:?}", file.label, line.reason)))?;
+            }
         }
     }
     Ok(out.flush()?)

@@ -8,9 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::java_flags::SystemProperties;
-use super::print;
+use super::output::{json_line, print_next, printable, table};
 use super::store_args::StoreArgs;
-use super::table::{printable, table};
 use crate::agent::control::{Client, Request};
 use crate::monitor::{Component, Count, Gauge, Role, Sample, Status};
 
@@ -49,8 +48,7 @@ pub fn tap(arguments: TapArguments, properties: SystemProperties) -> Result<()> 
     let request = Request::Tap { point: arguments.point, per_second: arguments.rate };
     let mut agent = Client::ask(&arguments.store.folder(properties)?, &request)?;
     super::logging::say(format_args!("tapping {}", printable(&agent.next::<String>()?)));
-    (0..arguments.count.unwrap_or(u64::MAX))
-        .try_for_each(|_| print(&(serde_json::to_string(&agent.next::<Sample>()?)? + "\n")))
+    (0..arguments.count.unwrap_or(u64::MAX)).try_for_each(|_| print_next(&json_line(&agent.next::<Sample>()?)?))
 }
 
 pub fn top(arguments: &TopArguments, properties: SystemProperties) -> Result<()> {
@@ -58,7 +56,7 @@ pub fn top(arguments: &TopArguments, properties: SystemProperties) -> Result<()>
     let ask = || Client::ask(&folder, &Request::Status)?.next::<Status>();
     let (mut before, mut rates) = (ask()?, BTreeMap::<_, VecDeque<f64>>::new());
     if arguments.json {
-        return print(&(serde_json::to_string(&before)? + "\n"));
+        return print_next(&json_line(&before)?);
     }
     loop {
         thread::sleep(FRAME);
@@ -72,9 +70,9 @@ pub fn top(arguments: &TopArguments, properties: SystemProperties) -> Result<()>
             history.drain(..history.len().saturating_sub(PLOT_POINTS));
         }
         if arguments.once || !io::stdout().is_terminal() {
-            return print(&screen(&now, &rates));
+            return print_next(&screen(&now, &rates));
         }
-        print(&format!("{CLEAR_SCREEN}{}", screen(&now, &rates)))?;
+        print_next(&format!("{CLEAR_SCREEN}{}", screen(&now, &rates)))?;
         before = now;
     }
 }

@@ -116,3 +116,21 @@ fn the_reference_in_the_docs_is_current() {
     let reference = Sandbox::new().run(&["reference"]).succeeded().stdout;
     assert!(reference == include_str!("../../docs/reference.md"), "run `make reference`");
 }
+
+#[test]
+fn a_reader_that_leaves_ends_a_listing_and_changes_no_verdict() {
+    let sandbox = Sandbox::with_flow("sinks");
+    sandbox.write("in/a", numbered(0..10));
+    let agent = sandbox.start(&[]);
+    crate::support::wait_for("the commit", || sandbox.path("in/a.COMPLETED").exists());
+    let unread = |words: &str| {
+        let mut command = sandbox.command(&words.split(' ').collect::<Vec<_>>());
+        command.stdout(std::io::pipe().unwrap().1).output().unwrap().status.code()
+    };
+    assert_eq!(unread("channel dump c1 --state-dir data/millrace"), Some(0));
+    assert_eq!(unread("top --state-dir data/millrace"), Some(0));
+    assert_eq!(unread("check -f agent.conf"), Some(0));
+    agent.stop();
+    sandbox.configure_flow("sinks.k1.type = hive");
+    assert_eq!(unread("check -f agent.conf"), Some(1));
+}

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::cluster_args::ClusterArgs;
 use crate::cli::java_flags::SystemProperties;
+use crate::cli::output::{print, printable};
 use crate::source::publisher::topic::Heading;
 
 #[derive(clap::Args)]
@@ -25,11 +26,11 @@ pub fn run(arguments: Arguments, properties: &SystemProperties) -> Result<()> {
     let parse = |record: &[u8]| Some((Heading::of(record)?, String::from_utf8_lossy(record).into_owned()));
     let mut text = String::new();
     for ((heading, json), offset) in topic.last(topic.offsets()?, arguments.count as usize, parse)? {
-        let Heading { txid, event_type, path } = heading;
+        let (txid, event_type, path) = (heading.txid, printable(&heading.event_type), heading.path);
         _ = match arguments.json {
             true => writeln!(text, "{json}"),
             false => writeln!(text, "offset {offset}, txid {txid}: {event_type} {:?}", path.unwrap_or_default()),
         };
     }
-    crate::cli::print(&text)
+    print(&text)
 }

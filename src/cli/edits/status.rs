@@ -1,12 +1,12 @@
 //! `millrace edits status`
 
-use std::fmt::Write;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::cluster_args::ClusterArgs;
+use crate::cli::output::{cell, json_line, print, table};
 use crate::election::{self, Session};
 use crate::source::publisher::board::{Board, Notice, Role, election_path};
 
@@ -53,7 +53,7 @@ impl Member {
 pub fn run(arguments: Arguments) -> Result<()> {
     let cluster = arguments.cluster.cluster();
     let status = gather(&*election::connect(&cluster.zookeeper, SESSION)?, &cluster.topic.0)?;
-    crate::cli::print(&if arguments.json { serde_json::to_string(&status)? + "\n" } else { table(&status) })?;
+    print(&if arguments.json { json_line(&status)? } else { as_text(&status) })?;
     ensure!(status.leader.is_some(), "no worker leads for the topic {}", status.topic);
     Ok(())
 }
@@ -94,20 +94,20 @@ fn gather(session: &dyn Session, topic: &str) -> Result<Status> {
     Ok(Status { topic: topic.to_owned(), leader, published_txid, committed_txid, lag, workers })
 }
 
-fn table(status: &Status) -> String {
-    let number = |value: Option<u64>| value.map_or_else(|| "-".into(), |value| value.to_string());
-    let [published, committed, lag] = [status.published_txid, status.committed_txid, status.lag].map(number);
-    let mut text = format!("topic {}: published to txid {published} of {committed}, lag {lag}\n", status.topic);
-    let mut line = |[role, host, pid, version, mode, txid, problem]: [&str; 7]| {
-        let host = host.escape_debug().to_string();
-        let line = format!("{role:8} {host:24} {pid:>8} {version:8} {mode:14} {txid:>12}  {problem}");
-        _ = writeln!(text, "{}", line.trim_end());
+fn as_text(status: &Status) -> String {
+    let cells = |member: &Member| {
+        vec![
+            format!("{:?}", member.role).to_lowercase(),
+            member.host.clone(),
+            cell(member.pid),
+            member.version.clone().unwrap_or_else(|| "Trumpet".into()),
+            cell(member.mode.as_ref()),
+            cell(member.committed_txid),
+            cell(member.problem.as_ref()),
+        ]
     };
-    line(["ROLE", "HOST", "PID", "VERSION", "MODE", "COMMITTED", ""]);
-    for Member { host, role, pid, version, mode, committed_txid, problem } in &status.workers {
-        let [pid, txid] = [pid.map(u64::from), *committed_txid].map(number);
-        let (version, mode) = (version.as_deref().unwrap_or("Trumpet"), mode.as_deref().unwrap_or("-"));
-        line([&format!("{role:?}").to_lowercase(), host, &pid, version, mode, &txid, problem.as_deref().unwrap_or("")]);
-    }
-    text
+    let titles = ["ROLE", "HOST", "PID", "VERSION", "MODE", "COMMITTED", "PROBLEM"];
+    let workers = table(&titles, status.workers.iter().map(cells));
+    let [published, committed, lag] = [status.published_txid, status.committed_txid, status.lag].map(cell);
+    format!("topic {}: published to txid {published} of {committed}, lag {lag}\n{workers}", status.topic)
 }
