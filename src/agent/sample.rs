@@ -46,7 +46,7 @@ impl AgentPlan {
         host::stay_offline();
         let preview_of = |name: &str| Preview::of(&document.agent(&self.name).child(&format!("sinks.{name}")));
         let is_declared = |name: &str| declared_name(name) == name;
-        let sources = self.sources.iter().filter(|source| is_declared(&source.name));
+        let sources = self.sources.iter().filter(|source| is_declared(&source.name) && !source.channels.is_empty());
         let sinks: Vec<_> = self
             .sinks
             .iter()

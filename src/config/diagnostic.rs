@@ -50,13 +50,14 @@ impl Diagnostic {
 
 /// Whether the value of `key` must never be shown.
 pub(super) fn is_secret(key: &str, value: &str) -> bool {
-    let key = key.to_ascii_lowercase();
-    let has_login = value.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
-    has_login
-        || value.contains("PRIVATE KEY")
-        || ["passw", "passphrase", "pwd", "secret", "jaas", "token", "credential", "accesskey", "access.key", "apikey"]
-            .iter()
-            .any(|word| key.contains(word))
+    const WORDS: [&str; 10] =
+        ["passw", "passphrase", "pwd", "secret", "jaas", "token", "credential", "accesskey", "access.key", "apikey"];
+    let (key, value) = (key.to_ascii_lowercase(), value.to_ascii_lowercase());
+    // A command's arguments and a URL's query can hold anything. So can the rest of a value that lost its backslash.
+    key.ends_with(".command")
+        || value.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '?']))
+        || ["private key", "password="].iter().any(|text| value.contains(text))
+        || WORDS.iter().any(|word| key.contains(word))
 }
 
 /// The line number of `span`, the lines that it lies on with `secrets` masked, and its place in those lines.

@@ -105,9 +105,18 @@ fn flume_ngs_command_line_runs_with_substitution_and_overrides() {
 
 #[test]
 fn a_secret_is_masked_in_a_warning() {
-    let sandbox = Sandbox::with_flow("sinks.k1.password = hunter2");
-    for flags in [&[][..], &["--json"]] {
-        assert!(!sandbox.check(flags).succeeded().says("password").stdout.contains("hunter2"));
+    let sandbox = Sandbox::with_flow("");
+    let config = sandbox.read("agent.conf");
+    for (lines, shown) in [
+        ("a1.sinks.k1.password = hunter2", "password"),
+        ("a1.sources.r1.type = exec\na1.sources.r1.command = client -phunter2 | cat", "command"),
+        ("a1.sinks.k1.endpoint = https://127.0.0.1/in?auth=hunter2", "endpoint"),
+        ("username=\"app\" password=\"hunter2\";", "username"),
+    ] {
+        sandbox.write("agent.conf", format!("{config}{lines}\n"));
+        for flags in [&[][..], &["--json"]] {
+            assert!(!sandbox.check(flags).succeeded().says(shown).stdout.contains("hunter2"), "{lines}");
+        }
     }
 }
 

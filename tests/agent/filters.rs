@@ -43,6 +43,8 @@ fn a_filter_that_gives_nothing_is_reported() {
     filtered("sinks.k1.hdfs.filePrefix = ${e['NOT_SET']}", "").check(&[]).succeeded().says("set the variable NOT_SET");
     filtered("sinks.k1.hdfs.filePrefix = ${y['A']}", "").check(&[]).succeeded().says("declare `y`");
     filtered("sinks.k1.hdfs.fileType = ${x['A']}", "").check(&[]).succeeded().says("checked only at the start");
+    let blank = "sources.r1.\nsources.r1.channels = c1\nsources.r1.type = exec\nsources.r1.command = ${x['A']}";
+    filtered(blank, "echo ' '").try_drain(&[]).exited_with(1).says("only white space");
     let refused = filtered("sinks.k1.channel = ${x['A']}", "echo hunter2").try_drain(&[]).exited_with(1);
     assert!(!refused.says("has no channel `****`").log.contains("hunter2"));
 }

@@ -104,11 +104,25 @@ pub fn run(arguments: Arguments, properties: SystemProperties) -> Result<()> {
     agent::run(agent, properties)
 }
 
-/// As a value in a properties file.
+/// As a value in a config, in which nothing is substituted.
 fn escaped(text: &str) -> String {
     let escape = |c: char| match c {
         '\\' | '#' | '\0'..='\x1f' => format!("\\u{:04x}", u32::from(c)),
         _ => c.to_string(),
     };
-    text.chars().map(escape).collect()
+    text.replace("${", "$${").chars().map(escape).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::config::{Document, Options};
+
+    #[test]
+    fn a_flag_stays_text_in_the_config() {
+        for text in ["/a\\b #c\na.key = other", "/${sys:user.dir}/$${x}"] {
+            let config = format!("a.key = {}", super::escaped(text));
+            let document = Document::of(&[(String::new(), config.into())], Options::default());
+            assert_eq!(document.agent("a").text("key"), Some(text));
+        }
+    }
 }

@@ -69,6 +69,10 @@ fn plan(section: &Section) -> Option<SourcePlan> {
         Some(shell) => [split(shell), vec![settings.command.clone()]].concat(),
         None => split(&settings.command),
     };
+    if words.is_empty() {
+        section.error("command", "`command` is only white space", "name the program to run");
+        return None;
+    }
     if settings.shell.is_none() && words.iter().any(|word| ["|", "&&", ">"].contains(&&**word) || word.contains("/*")) {
         let message = "with no `shell`, pipes and wildcards reach the command as plain words";
         section.warn("command", message, "set `shell = /bin/sh -c`");

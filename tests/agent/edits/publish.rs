@@ -17,6 +17,7 @@ fn a_publisher_is_checked_like_any_source_and_needs_no_channel() {
         "a1.channels =\na1.sources = p\na1.sources.p.type = edits_publisher\na1.sources.p.zookeeper = 127.0.0.1:1\n";
     sandbox.write("agent.conf", keys);
     sandbox.check(&["--strict"]).succeeded().says("exactly-once");
+    assert!(!sandbox.check(&["--sample", "agent.conf"]).succeeded().stdout.contains("dropped"));
     sandbox.write("agent.conf", format!("{keys}a1.sources.p.mode = idempotent"));
     sandbox.check(&["--strict"]).succeeded().says("at-least-once");
     sandbox.write("agent.conf", format!("{keys}a1.sources.p.topic = a/b"));
