@@ -71,7 +71,7 @@ impl AgentPlan {
         let channels = plan_each(agent, "channels", |name, section| {
             Some(PlannedChannel { name, plan: CHANNELS.plan(section, None)? })
         });
-        let sources = plan_each(agent, "sources", |name, section| plan_source(name, section, &channel_names));
+        let sources = plan_each(agent, "sources", |name, section| plan_source(name, section, agent, &channel_names));
         let groups = plan_groups(agent);
         let sink = |(name, section): (String, Section)| plan_sink(groups.get(&name), name, &section, &channel_names);
         let sinks: Option<Vec<_>> = listed_sinks(agent).into_iter().map(sink).collect::<Vec<_>>().into_iter().collect();
@@ -196,13 +196,15 @@ fn plan_each<T>(owner: &Section, list: &str, plan: impl Fn(String, &Section) -> 
     planned.into_iter().collect()
 }
 
-fn plan_source(name: String, section: &Section, declared: &[String]) -> Option<Arc<PlannedSource>> {
+fn plan_source(name: String, section: &Section, agent: &Section, declared: &[String]) -> Option<Arc<PlannedSource>> {
     if publisher::is_declared_by(section) {
         let pipeline = Arc::new(Pipeline { interceptors: Vec::new(), selector: to_all() });
         let plan = SOURCES.plan(section, None)?;
         return Some(Arc::new(PlannedSource { name, plan, channels: Vec::new(), pipeline }));
     }
-    let channels = bound_channels(section, "channels", declared);
+    // Flume passes over a channel that has keys and is not listed. No sink can have it, so nothing is lost.
+    let is_shelved = |name: &str| agent.is_set(&format!("channels.{name}.type"));
+    let channels = bound_channels(section, "channels", declared, is_shelved);
     let interceptors =
         plan_each(section, "interceptors", |name, section| Some((name, INTERCEPTORS.plan(section, None)?)));
     let selector_section = section.child("selector");
@@ -219,7 +221,7 @@ fn plan_sink(
     section: &Section,
     declared: &[String],
 ) -> Option<Arc<PlannedSink>> {
-    let channels = bound_channels(section, "channel", declared);
+    let channels = bound_channels(section, "channel", declared, |_| false);
     let plan = SINKS.plan(section, None);
     let Ok([channel]) = <[String; 1]>::try_from(channels?) else {
         section.error("channel", "a sink drains one channel", "give each channel a sink of its own");
@@ -228,16 +230,28 @@ fn plan_sink(
     Some(Arc::new(PlannedSink { name, plan: plan?, channel, group: group.cloned() }))
 }
 
-fn bound_channels(section: &Section, key: &str, declared: &[String]) -> Option<Vec<String>> {
+/// One that `is_shelved` is left out with a warning, if another remains.
+fn bound_channels(
+    section: &Section,
+    key: &str,
+    declared: &[String],
+    is_shelved: impl Fn(&str) -> bool,
+) -> Option<Vec<String>> {
     let choices = format!("The channels are: {}", declared.join(" "));
     let names = section.text(key).map_or(Some(Names::default()), |text| section.parse(key, text))?.0;
     if names.is_empty() {
         section.missing(key, &choices);
         return None;
     }
-    let strangers: Vec<_> = names.iter().filter(|name| !declared.contains(name)).collect();
+    let (known, strangers): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| declared.contains(name));
+    let is_sound = !known.is_empty() && strangers.iter().all(|name| is_shelved(name));
     for name in &strangers {
-        section.error(key, format!("the agent has no channel `{name}`"), format!("declare it. {choices}"));
+        let (message, fix) = (format!("the agent has no channel `{name}`"), format!("declare it. {choices}"));
+        if is_sound {
+            section.warn(key, message + ", so it gets no events", fix)
+        } else {
+            section.error(key, message, fix)
+        }
     }
-    strangers.is_empty().then_some(names)
+    is_sound.then_some(known)
 }

@@ -143,3 +143,16 @@ fn a_reader_that_leaves_ends_a_listing_and_changes_no_verdict() {
     sandbox.configure_flow("sinks.k1.type = hive");
     assert_eq!(unread("check -f agent.conf"), Some(1));
 }
+
+#[test]
+fn a_source_may_name_an_unlisted_channel_only_where_nothing_is_lost() {
+    let unlisted = "sources.r1.channels = c2 c1\nchannels.c2.type = memory\n";
+    let sandbox = Sandbox::with_flow(unlisted);
+    sandbox.write("in/a", numbered(0..10));
+    sandbox.drain().says("no channel `c2`, so it gets no events");
+    assert_exact(sandbox.published("out"), 0..10);
+    let mapping = "sources.r1.selector.type = multiplexing\nsources.r1.selector.default = c2";
+    for change in ["channels.c2", "sources.r1.channels = c2", "sinks.k1.channel = c2", mapping] {
+        Sandbox::with_flow(&format!("{unlisted}{change}")).check(&[]).exited_with(1).says("`c2`");
+    }
+}
