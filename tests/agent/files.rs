@@ -11,14 +11,6 @@ fn by_key(changes: &str) -> Sandbox {
     Sandbox::with_flow(&format!("{KEY_HEADER} sinks.k1.hdfs.path = @ROOT@/out/%{{key}}\n{changes}"))
 }
 
-fn rejects(sandbox: &Sandbox) -> Vec<Value> {
-    sandbox
-        .read("data/millrace/rejects/sink-k1.jsonl")
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
-}
-
 #[test]
 fn a_take_that_spans_an_unwritable_folder_is_exact_once_that_is_mended() {
     let sandbox = by_key("");
@@ -46,7 +38,7 @@ fn an_event_with_no_time_for_its_path_is_rejected_and_the_rest_flows() {
         [sandbox.published("out/2021"), sandbox.published("out/2022")],
         [["a,1609459200000"], ["c,1640995200000"]]
     );
-    let kept: Vec<_> = rejects(&sandbox).iter().map(|reject| json!([reject["body"], reject["headers"]])).collect();
+    let kept: Vec<_> = sandbox.rejects().iter().map(|reject| json!([reject["body"], reject["headers"]])).collect();
     assert_eq!(kept, [json!(["none", {}]), json!(["b,soon", {"timestamp": "soon"}])]);
 }
 
@@ -58,7 +50,7 @@ fn a_header_never_leads_outside_the_sinks_folder() {
         sandbox.write("in/a", format!("1,../up\n2,a/../../up\n3,nul\0\n4,{long}\n5,{deep}\n6,/root\n7,a..b\n"));
         sandbox.drain().says("delivered 2, dropped 0, rejected 5");
         assert_eq!(sandbox.files("out"), sandbox.files("out/sink"));
-        assert_eq!(rejects(&sandbox).len(), 5);
+        assert_eq!(sandbox.rejects().len(), 5);
     }
 }
 

@@ -15,9 +15,8 @@ fn run(sandbox: &Sandbox, input: impl AsRef<[u8]>) -> (Vec<String>, Vec<String>)
     sandbox.write("in/day-2024-03-01.log", input);
     sandbox.check(&["--strict"]).succeeded();
     sandbox.drain();
-    let rejects = std::fs::read_to_string(sandbox.path("data/millrace/rejects/source-r1.jsonl")).unwrap_or_default();
-    let reason = |line| serde_json::from_str::<Value>(line).unwrap()["reason"].as_str().unwrap().to_owned();
-    (sandbox.published("out"), rejects.lines().map(reason).collect())
+    let reason = |reject: &Value| reject["reason"].as_str().unwrap().to_owned();
+    (sandbox.published("out"), sandbox.rejects().iter().map(reason).collect())
 }
 
 #[track_caller]

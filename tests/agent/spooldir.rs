@@ -6,10 +6,6 @@ use std::os::unix::fs::PermissionsExt;
 
 use crate::support::{Sandbox, assert_exact, bound_by_permissions, numbered, wait_for};
 
-fn append(sandbox: &Sandbox, name: &str, text: &str) {
-    File::options().append(true).create(true).open(sandbox.path(name)).unwrap().write_all(text.as_bytes()).unwrap();
-}
-
 fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
     text.encode_utf16().flat_map(to_bytes).collect()
 }
@@ -62,7 +58,7 @@ fn a_write_to_a_file_that_is_done_is_reported() {
     sandbox.write("in/a", "one\n");
     let mut agent = sandbox.start(&[]);
     wait_for("the mark", || sandbox.path("in/a.COMPLETED").exists());
-    append(&sandbox, "in/a.COMPLETED", "two\n");
+    sandbox.append("in/a.COMPLETED", "two\n");
     agent.wait_for_log("grew after it was marked done: bytes from 4 on are unread");
 }
 

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 
-use crate::support::{Process, Sandbox, assert_exact, numbered, wait_for};
+use crate::support::{Process, Sandbox, assert_exact, numbered, setting, wait_for};
 
 fn tailing(pattern: &str, changes: &str) -> Sandbox {
     Sandbox::with_flow(&format!(
@@ -19,8 +19,7 @@ fn tailing(pattern: &str, changes: &str) -> Sandbox {
 }
 
 fn append(sandbox: &Sandbox, name: &str, text: impl AsRef<[u8]>) {
-    let mut file = File::options().append(true).create(true).open(sandbox.path(&format!("in/{name}"))).unwrap();
-    file.write_all(text.as_ref()).unwrap();
+    sandbox.append(&format!("in/{name}"), text);
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -213,7 +212,7 @@ fn crashes_between_rotations_are_exact() {
 /// `TAILDIR_KILLS` sets how long it runs.
 #[test]
 fn kills_during_constant_rotation_are_exact() {
-    let kills: u32 = std::env::var("TAILDIR_KILLS").map_or(3, |kills| kills.parse().unwrap());
+    let kills = setting("TAILDIR_KILLS", 3) as u32;
     for how in [Rotation::Rename, Rotation::CopyAndTruncate] {
         let (sandbox, mut end) = (tailing("app.log.*", ""), 0);
         for _ in 0..kills {

@@ -10,25 +10,11 @@ use std::thread;
 use serde_json::Value;
 
 use super::{lines, parsed};
+use crate::support::{output_of, variable};
 
 pub struct Cluster {
     script: String,
     folder: String,
-}
-
-pub fn variable(name: &str) -> String {
-    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set"))
-}
-
-pub fn count(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |count| count.parse().unwrap())
-}
-
-#[track_caller]
-pub fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
 }
 
 impl Cluster {
@@ -93,6 +79,7 @@ impl Cluster {
                 segments.insert(name, entry.path());
             }
         }
-        parsed(&lines(&output_of(Command::new(&self.script).arg("events").args(segments.values()))))
+        let events = output_of(Command::new(&self.script).arg("events").args(segments.values()));
+        parsed(&lines(str::from_utf8(&events).unwrap()))
     }
 }

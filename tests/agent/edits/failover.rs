@@ -5,11 +5,11 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use super::cluster::{Cluster, count, output_of, variable};
+use super::cluster::Cluster;
 use super::workers::Workers;
 use super::{assert_same, parsed};
 use crate::support::kafka_proxy::KafkaProxy;
-use crate::support::{Process, wait_for, wait_until};
+use crate::support::{Process, output_of, setting, variable, wait_for, wait_until};
 
 const NODES: [&str; 3] = ["jn1", "jn2", "jn3"];
 
@@ -100,7 +100,7 @@ fn three_publishers_give_exactly_hadoops_events_through_every_fault() {
         workers.link(node, &fleet.links[index].address);
         fleet.processes.push(fleet.start(index));
     }
-    let faults = count("EDITS_FAULTS", 30);
+    let faults = setting("EDITS_FAULTS", 30) as usize;
     cluster.under_load(|| (0..faults).for_each(|fault| fleet.suffer(fault)));
 
     let expected = cluster.final_events();

@@ -1,14 +1,14 @@
 use std::thread;
 use std::time::Duration;
 
-use super::cluster::{Cluster, count};
+use super::cluster::Cluster;
 use super::{assert_same, configure, parsed};
-use crate::support::{Sandbox, wait_for};
+use crate::support::{Sandbox, setting, wait_for};
 
 #[test]
 #[ignore = "needs a running HDFS"]
 fn the_source_equals_hadoop_through_rolls_outages_and_kills() {
-    let (cluster, sandbox, kills) = (Cluster::find(), Sandbox::new(), count("EDITS_KILLS", 20));
+    let (cluster, sandbox, kills) = (Cluster::find(), Sandbox::new(), setting("EDITS_KILLS", 20) as usize);
     let (journal, site) = (cluster.journal(1), cluster.site());
     configure(
         &sandbox,

@@ -4,11 +4,10 @@ use millrace_editlog::testing::{DirectoryWriter, Edit};
 use rdkafka::Offset;
 use serde_json::{Value, json};
 
-use super::cluster::variable;
 use super::workers::Workers;
 use super::{assert_same, cat, lines, mkdirs, parsed, txids};
-use crate::support::Sandbox;
 use crate::support::kafka::{Topic, bootstrap};
+use crate::support::{Sandbox, variable};
 
 #[test]
 fn a_publisher_is_checked_like_any_source_and_needs_no_channel() {

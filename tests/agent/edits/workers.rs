@@ -6,9 +6,8 @@ use millrace_editlog::testing::DirectoryWriter;
 use serde_json::Value;
 use zookeeper_client::Client;
 
-use super::cluster::variable;
 use crate::support::kafka::{Topic, bootstrap};
-use crate::support::{Ended, Process, Sandbox, wait_until};
+use crate::support::{Ended, Process, Sandbox, variable, wait_until};
 
 pub struct Workers {
     pub sandbox: Sandbox,

@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use super::testbed::{Testbed, folder_from, output_of, shared_turn, write_site};
-use crate::support::{KEY_HEADER, Sandbox, assert_exact, numbered, wait_for};
+use super::testbed::{Testbed, folder_from, shared_turn, write_site};
+use crate::support::{KEY_HEADER, Sandbox, assert_exact, numbered, output_of, wait_for};
 
 /// An address of this machine at which nothing listens.
 pub fn closed_address() -> String {

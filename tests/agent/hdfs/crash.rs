@@ -3,8 +3,8 @@
 use std::fs;
 
 use super::testbed::{Testbed, shared_turn};
-use super::{decode, every_format, format_keys, setting};
-use crate::support::{Ended, Sandbox, assert_exact, numbered, wait_for};
+use super::{decode, every_format, format_keys};
+use crate::support::{Ended, Sandbox, assert_exact, numbered, setting, wait_for};
 
 /// Two buckets, and takes so small that files stay open over many commits.
 const FLOW: &str = "

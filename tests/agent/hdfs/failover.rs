@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use super::outages::Flow;
-use super::testbed::{Testbed, output_of, sole_turn, write_site};
-use crate::support::{Process, Sandbox};
+use super::testbed::{Testbed, sole_turn, write_site};
+use crate::support::{Process, Sandbox, output_of};
 
 /// Its ports follow those of the testbed.
 const PORT_OFFSET: u16 = 20;

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::testbed::{Testbed, output_of, shared_turn, write_site};
+use super::testbed::{Testbed, shared_turn, write_site};
 use super::{decode, every_format, format_keys};
-use crate::support::{Sandbox, numbered};
+use crate::support::{Sandbox, numbered, output_of};
 
 const TIME_HEADER: &str = "
     sources.r1.interceptors = time

@@ -9,8 +9,6 @@ mod formats;
 mod outages;
 mod testbed;
 
-use crate::support::setting;
-
 /// Keys that select a format. `kind` is `stream`, `writable`, `text` or `avro`, and `codec` may be empty.
 fn format_keys(kind: &str, codec: &str) -> String {
     let (file_type, more, codec_key) = match kind {

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
+use super::format_keys;
 use super::testbed::{Testbed, folder_from, sole_turn};
-use super::{format_keys, setting};
-use crate::support::{Process, Sandbox, assert_exact, numbered, wait_for};
+use crate::support::{Process, Sandbox, assert_exact, numbered, output_of, setting, wait_for};
 
 /// An agent that runs throughout, with the lines that it was given and those that it has published.
 pub struct Flow {
@@ -132,7 +132,7 @@ fn kerberos_outlasts_its_tickets_and_an_absent_kdc() {
     };
     let kdc = |flow: &Flow, verb: &str| {
         let mut script = std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/secure-hdfs"));
-        super::testbed::output_of(script.arg(verb).arg(&flow.testbed.folder));
+        output_of(script.arg(verb).arg(&flow.testbed.folder));
     };
     feed_until(&mut flow, life + Duration::from_secs(2));
     assert!(!flow.agent.log().contains("ERROR"), "{}", flow.agent.log());

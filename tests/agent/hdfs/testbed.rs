@@ -8,7 +8,7 @@ use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::decode;
-use crate::support::Sandbox;
+use crate::support::{Sandbox, output_of, variable};
 
 /// A test that stops a server has the cluster to itself.
 static TURNS: RwLock<()> = RwLock::new(());
@@ -21,15 +21,8 @@ pub fn sole_turn() -> RwLockWriteGuard<'static, ()> {
     TURNS.write()
 }
 
-pub fn folder_from(variable: &str) -> PathBuf {
-    std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set")).into()
-}
-
-#[track_caller]
-pub fn output_of(command: &mut Command) -> Vec<u8> {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    output.stdout
+pub fn folder_from(name: &str) -> PathBuf {
+    variable(name).into()
 }
 
 pub struct Testbed {

@@ -1,6 +1,6 @@
 use rustix::process::Signal;
 
-use super::{channel_keys, kills, sink_keys, start_doomed};
+use super::{channel_keys, kills, sink_keys};
 use crate::support::kafka::{Topic, bootstrap};
 use crate::support::kafka_proxy::{END_TRANSACTION, KafkaProxy, OFFSET_COMMIT};
 use crate::support::{KEY_HEADER, Sandbox, assert_exact, numbered, wait_for};
@@ -46,7 +46,7 @@ fn three_agents_write_each_event_once_through_kills_and_lost_replies() {
         // The agents take turns: each is killed wherever it happens to be, and then at a step of the protocol.
         let (index, sandbox) = (round % 3, &sandboxes[round % 3]);
         agents.remove(index).kill();
-        let mut doomed = start_doomed(sandbox, FAILPOINTS[round % FAILPOINTS.len()], 1 + u64::from(round % 7 < 5));
+        let mut doomed = sandbox.start_doomed(FAILPOINTS[round % FAILPOINTS.len()], 1 + u64::from(round % 7 < 5));
         wait_for("the agent to die", || {
             sandbox.write(&format!("in/{lines}"), numbered(lines..lines + 100));
             lines += 100;

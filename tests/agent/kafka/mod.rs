@@ -6,11 +6,11 @@ mod sink;
 mod source;
 mod warehouse;
 
-use crate::support::{Process, Sandbox};
+use crate::support::setting;
 
 /// How many times each crash test kills an agent.
 fn kills() -> u64 {
-    std::env::var("KAFKA_KILLS").map_or(7, |text| text.parse().unwrap())
+    setting("KAFKA_KILLS", 7)
 }
 
 /// Keys for the consumer of `part`. A group waits a session for a member that was killed, and Apache Kafka allows
@@ -58,16 +58,4 @@ fn channel_keys(brokers: &str, topic: &str, group: &str) -> String {
          channels.c1.kafka.topic = {topic}
          {consumer}"
     )
-}
-
-/// Starts an agent that kills itself at the `arrival`th arrival at `failpoint`.
-fn start_doomed(sandbox: &Sandbox, failpoint: &str, arrival: u64) -> Process {
-    sandbox.spawn(sandbox.agent(&[]).env("MILLRACE_FAILPOINT", format!("{failpoint}:{arrival}")))
-}
-
-/// What the components of the agent have set aside.
-fn set_aside(sandbox: &Sandbox) -> Vec<serde_json::Value> {
-    let files = sandbox.files("").into_iter().filter(|path| path.parent().unwrap().ends_with("rejects"));
-    let text: String = files.map(|path| std::fs::read_to_string(path).unwrap()).collect();
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

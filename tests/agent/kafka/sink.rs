@@ -1,6 +1,6 @@
 use std::process::Command;
 
-use super::{kills, set_aside, sink_keys, start_doomed};
+use super::{kills, sink_keys};
 use crate::support::kafka::{Topic, bootstrap};
 use crate::support::kafka_proxy::{END_TRANSACTION, KafkaProxy, PRODUCE};
 use crate::support::{KEY_HEADER, Sandbox, assert_exact, numbered, wait_for};
@@ -43,7 +43,7 @@ fn spooled_files_reach_kafka_once_and_in_order_through_kills_and_lost_replies() 
         sandbox.write(&format!("in/{round}"), numbered(lines..lines + 5000));
         lines += 5000;
         match FAILPOINTS.get(round as usize % 7) {
-            Some(failpoint) => assert!(start_doomed(&sandbox, failpoint, 1).wait().was_killed()),
+            Some(failpoint) => assert!(sandbox.start_doomed(failpoint, 1).wait().was_killed()),
             None => {
                 let (lost, agent) = (proxy.replies_lost(), sandbox.start(&[]));
                 proxy.lose_replies(&[END_TRANSACTION], 1);
@@ -96,7 +96,7 @@ fn headers_choose_topic_and_partition_and_impossible_ones_are_set_aside_once() {
     sandbox.drain().says("delivered 2, dropped 0, rejected 3");
     assert_eq!(topic.wait_for_lines(1), ["plain"]);
     assert_eq!(other.read("%p %s", "read_uncommitted"), [format!("2 good,{name},2")]);
-    let reasons = Vec::from_iter(set_aside(&sandbox).iter().map(|reject| reject["reason"].to_string()));
+    let reasons = Vec::from_iter(sandbox.rejects().iter().map(|reject| reject["reason"].to_string()));
     assert_eq!(reasons.len(), 3);
     assert!(reasons.iter().zip(["Kafka allows", "no partition 3", "not the number"]).all(|(a, b)| a.contains(b)));
 }
@@ -110,7 +110,7 @@ fn events_too_large_for_the_client_or_the_broker_are_set_aside() {
     sandbox.write("in/a", [numbered(0..3000), large, numbered(3000..6000)].concat());
     sandbox.drain().says("delivered 6000, dropped 0, rejected 3");
     assert_exact(topic.wait_for_lines(6000), 0..6000);
-    assert!(set_aside(&sandbox)[0]["reason"].to_string().contains("max.message.bytes"));
+    assert!(sandbox.rejects()[0]["reason"].to_string().contains("max.message.bytes"));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 use zookeeper_client::{Acls, Client, CreateMode};
 
-use super::{kills, set_aside, sink_keys, source_keys, start_doomed};
+use super::{kills, sink_keys, source_keys};
 use crate::support::kafka::{Topic, bootstrap, client_config, unique};
 use crate::support::kafka_proxy::{KafkaProxy, OFFSET_COMMIT};
 use crate::support::{KEY_HEADER, Sandbox, assert_exact, numbered, wait_for};
@@ -29,7 +29,7 @@ fn records_reach_files_once_through_kills_and_lost_replies() {
     let sandbox = Sandbox::with_flow(&source_keys(&proxy.address, &topic.name, &topic.name));
     proxy.lose_replies(&[OFFSET_COMMIT], 4);
     for round in 0..kills() {
-        let mut agent = start_doomed(&sandbox, FAILPOINTS[round as usize % 4], 2 + round % 3);
+        let mut agent = sandbox.start_doomed(FAILPOINTS[round as usize % 4], 2 + round % 3);
         wait_for("the agent to die", || {
             topic.produce(numbered(lines..lines + 500), &[]);
             lines += 500;
@@ -79,7 +79,7 @@ fn flumes_event_format_carries_headers_and_a_record_in_another_is_set_aside() {
     sandbox.drain().says("rejected 1");
     assert_exact(sandbox.published("out/a"), 0..100);
     assert_eq!(sandbox.published("out/b"), ["raw"]);
-    assert_eq!(set_aside(&sandbox)[0]["body"], "not Avro");
+    assert_eq!(sandbox.rejects()[0]["body"], "not Avro");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{FixedPort, server_config, sink_config};
-use crate::support::{Process, Sandbox, assert_exact, numbered, wait_for};
+use crate::support::{Process, Sandbox, assert_exact, numbered, setting, wait_for};
 
 struct Collector {
     sandbox: Sandbox,
@@ -20,10 +20,6 @@ impl Collector {
 
 fn sender(collector: &Collector) -> Sandbox {
     Sandbox::with_flow(&sink_config("k1", "avro", collector.port.number, ""))
-}
-
-fn doomed(sandbox: &Sandbox, failpoint: &str) -> Process {
-    sandbox.spawn(sandbox.agent(&[]).env("MILLRACE_FAILPOINT", format!("{failpoint}:1")))
 }
 
 #[test]
@@ -50,7 +46,7 @@ fn the_collector_can_die_at_each_step() {
     let sender = sender(&collector);
     for (round, step) in (0..).zip(["source.before_commit", "source.after_commit", "avro.before_answer"]) {
         sender.write(&format!("in/{round}"), numbered(round * 1000..round * 1000 + 1000));
-        let mut receiver = doomed(&collector.sandbox, step);
+        let mut receiver = collector.sandbox.start_doomed(step, 1);
         receiver.wait_for_log("is running");
         let draining = sender.spawn(&mut sender.agent(&["--drain"]));
         assert!(receiver.wait().was_killed());
@@ -151,7 +147,7 @@ fn a_group_that_accepts_duplicates_hands_on_the_events_in_doubt() {
 #[test]
 fn any_agent_can_be_killed_at_any_time() {
     const LINES: u64 = 5000;
-    let kills = std::env::var("MILLRACE_TIER_KILLS").map_or(12, |count| count.parse().unwrap());
+    let kills = setting("MILLRACE_TIER_KILLS", 12);
     let (tiers, mut random) = (Tiers::new(), fastrand::Rng::with_seed(kills));
     let mut agents = Tiers::NAMES.map(|name| Some(tiers.start(name)));
     for round in 0..kills {

@@ -1,13 +1,12 @@
 //! A scratch folder, the agent as a child process, and audits of its output.
 
-#![allow(dead_code)]
-
 pub mod kafka;
 pub mod kafka_proxy;
 mod process;
 mod sandbox;
 
 use std::ops::Range;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use process::{Ended, Process, bound_by_permissions};
@@ -25,6 +24,12 @@ pub const KEY_HEADER: &str = "
 /// Only a test that is about to fail waits this long.
 const PATIENCE: Duration = Duration::from_secs(180);
 
+/// An environment variable that a test cannot do without.
+#[track_caller]
+pub fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set"))
+}
+
 /// A count or a time that CI keeps small.
 pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
@@ -35,6 +40,13 @@ pub fn source_files() -> Vec<(std::path::PathBuf, String)> {
     let mut paths = Sandbox::new().files(concat!(env!("CARGO_MANIFEST_DIR"), "/src"));
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "rs"));
     paths.into_iter().map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
+}
+
+#[track_caller]
+pub fn output_of(command: &mut Command) -> Vec<u8> {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
 }
 
 /// Polls until `condition` gives a value.

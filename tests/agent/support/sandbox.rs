@@ -1,9 +1,11 @@
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, UNIX_EPOCH};
 
+use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{Ended, Process};
@@ -91,6 +93,11 @@ impl Sandbox {
         fs::rename(draft, path).unwrap();
     }
 
+    pub fn append(&self, relative: &str, content: impl AsRef<[u8]>) {
+        let mut file = File::options().append(true).create(true).open(self.path(relative)).unwrap();
+        file.write_all(content.as_ref()).unwrap();
+    }
+
     pub fn read(&self, relative: &str) -> String {
         fs::read_to_string(self.path(relative)).unwrap()
     }
@@ -121,6 +128,11 @@ impl Sandbox {
         let mut agent = self.spawn(&mut self.agent(flags));
         agent.wait_for_log("is running");
         agent
+    }
+
+    /// Starts an agent that kills itself at the `arrival`th arrival at a fail point.
+    pub fn start_doomed(&self, failpoint: &str, arrival: u64) -> Process {
+        self.spawn(self.agent(&[]).env("MILLRACE_FAILPOINT", format!("{failpoint}:{arrival}")))
     }
 
     /// Runs the agent with `--drain`, however that ends.
@@ -180,6 +192,13 @@ impl Sandbox {
             lines
         };
         self.published_files(folder).iter().flat_map(take).collect()
+    }
+
+    /// The events that the agent's components have set aside.
+    pub fn rejects(&self) -> Vec<Value> {
+        let files = self.files("").into_iter().filter(|path| path.parent().unwrap().ends_with("rejects"));
+        let text: String = files.map(|path| fs::read_to_string(path).unwrap()).collect();
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     /// How many lines are under `folder`, in use or not. While files are being renamed, it may be too few.
