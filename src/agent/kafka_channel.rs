@@ -46,10 +46,9 @@ impl AgentPlan {
                 self.sources.push(Arc::new(PlannedSource { name: part_name(&name), plan, channels, pipeline }));
                 self.channels.push(PlannedChannel { name: taken, plan: ChannelPlan::in_memory(1, u64::MAX) });
             }
-            if self.sources.iter().any(|source| source.channels.contains(&name)) {
-                let plan = sink::plan_channel_writer(&topic);
-                self.sinks.push(Arc::new(PlannedSink { name: part_name(&name), plan, channel: name, group: None }));
-            }
+            // Also with no source: an earlier config, or `rejects resend`, may have left events to send.
+            let plan = sink::plan_channel_writer(&topic);
+            self.sinks.push(Arc::new(PlannedSink { name: part_name(&name), plan, channel: name, group: None }));
         }
     }
 

@@ -204,6 +204,11 @@ impl SinkTask {
     }
 
     fn work(&mut self, order: Order) -> Result<Next> {
+        // The sink that fills a Kafka channel's topic connects only when it has to: a mere reader may lack its grants.
+        let fills_topic = super::kafka_channel::declared_name(&self.planned.name) != self.planned.name;
+        if fills_topic && self.open.is_none() && self.channel.as_ref().is_some_and(|channel| channel.size() == 0) {
+            return Ok(if order >= Order::Drain { Next::End } else { Next::Sleep(Duration::MAX) });
+        }
         if self.seat.as_ref().is_some_and(Seat::is_down) {
             self.release_claim()?;
             if self.is_needless(order)? {

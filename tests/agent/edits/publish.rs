@@ -240,3 +240,35 @@ fn a_replay_sends_what_lies_between_a_publishers_marks_to_another_topic() {
     sandbox.run(&replay).succeeded();
     assert_same(&other.wait_for_lines(2990), &workers.topic.wait_for_lines(3008)[8..2998]);
 }
+
+#[test]
+#[ignore = "needs Kafka and ZooKeeper"]
+fn a_reload_restarts_a_publisher_only_if_its_keys_change() {
+    let workers = Workers::new();
+    let (mut journal, sandbox) = (workers.journal("a"), &workers.sandbox);
+    let keys = format!(
+        "sources = p
+         sources.p.type = edits_publisher
+         sources.p.editsDir = a
+         sources.p.startAt = oldest
+         sources.p.consumerPropertiesFile = a.properties
+         sources.p.zookeeper = {}
+         sources.p.topic = {}\n",
+        variable("ZOOKEEPER_CONNECT"),
+        workers.topic.name
+    );
+    sandbox.configure(&keys);
+    let mut agent = sandbox.start(&[]);
+    agent.wait_for_log("leads from txid");
+    let other_part = "channels = c1\nchannels.c1.type = memory";
+    for (round, (changes, terms)) in (0..).zip([(other_part, 1), ("sources.p.pollDelay = 7", 2)]) {
+        mkdirs(&mut journal, 200 * round..200 * round + 100);
+        sandbox.configure(&format!("{keys}{changes}"));
+        agent.reload();
+        crate::support::wait_for("the lead", || agent.log().matches("leads from txid").count() == terms);
+        mkdirs(&mut journal, 200 * round + 100..200 * (round + 1));
+        workers.topic.wait_for_lines(200 * (round as usize + 1));
+    }
+    assert_eq!(agent.stop().log.matches("leads from txid").count(), 2);
+    assert_same(&workers.topic.lines(), &cat(sandbox, &["a"]));
+}

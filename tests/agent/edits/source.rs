@@ -152,3 +152,20 @@ fn a_position_outlives_a_new_name_and_refuses_a_new_format() {
     DirectoryWriter::journal_node(&sandbox.path("jn"), 2);
     sandbox.try_drain(&[]).exited_with(1).says("HDFS was formatted again");
 }
+
+#[test]
+fn reloads_of_the_source_and_its_name_lose_and_repeat_nothing() {
+    let (sandbox, mut journal) = flow("");
+    let mut agent = sandbox.start(&[]);
+    let renamed = "sources.r1.\nsources = r2\nsources.r2.type = editlog\nsources.r2.editsDir = @ROOT@/jn
+                   sources.r2.channels = c1";
+    for (round, changes) in (0..).zip(["sources.r1.pollDelay = 7", "channels.c1.type = memory", renamed, ""]) {
+        mkdirs(&mut journal, 2000 * round..2000 * round + 1000);
+        configure(&sandbox, changes);
+        agent.reload();
+        mkdirs(&mut journal, 2000 * round + 1000..2000 * (round + 1));
+        wait_for("the events", || sandbox.lines_written("out") as i64 >= 2000 * (round + 1));
+    }
+    agent.stop().says("goes on where the former source r2 stood");
+    assert_same(&sandbox.published("out"), &cat(&sandbox, &["jn"]));
+}

@@ -162,3 +162,35 @@ fn it_works_with_no_sink_and_with_a_sink_that_writes_no_files() {
     assert_exact(output.wait_for_lines(2000), 0..2000);
     relay.drain().says("read 0, delivered 0");
 }
+
+#[test]
+#[ignore = "needs KAFKA_BOOTSTRAP"]
+fn reloads_of_its_keys_and_its_type_lose_and_repeat_nothing() {
+    let topic = Topic::new(2);
+    let keys = channel_keys(&bootstrap(), &topic.name, &topic.name);
+    let sandbox = Sandbox::with_flow("");
+    let mut agent = sandbox.start(&[]);
+    let changes = ["", "channels.c1.kafka.consumer.client.id = other", "sinks.k1.hdfs.filePrefix = other"];
+    for (round, change) in (0..).zip(changes) {
+        sandbox.write(&format!("in/{round}"), numbered(5000 * round..5000 * (round + 1)));
+        sandbox.configure_flow(&format!("{keys}{change}"));
+        agent.reload();
+        wait_for("the events", || sandbox.lines_written("out") as u64 >= 5000 * (round + 1));
+    }
+    agent.stop();
+    sandbox.drain();
+    assert_exact(sandbox.published("out"), 0..15_000);
+}
+
+#[test]
+#[ignore = "needs KAFKA_BOOTSTRAP"]
+fn what_is_not_yet_in_the_topic_goes_there_also_with_no_source() {
+    let topic = Topic::new(1);
+    let sandbox = flow_through(&topic, &format!("{NO_SOURCE}sinks.k1.hdfs.path = file://@ROOT@/out/%{{key}}"));
+    topic.produce("..:0,k0\n", &["-K:"]);
+    sandbox.drain().says("rejected 1");
+    sandbox.configure_flow(&(channel_keys(&bootstrap(), &topic.name, &topic.name) + NO_SOURCE));
+    sandbox.run(&["rejects", "resend", "-n", "a1", "-f", "agent.conf"]).succeeded().says("sent 1 events again");
+    sandbox.drain();
+    assert_exact(sandbox.published("out"), 0..1);
+}

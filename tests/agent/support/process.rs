@@ -89,6 +89,14 @@ impl Process {
         }
     }
 
+    /// Sends SIGHUP, and waits until the agent has taken up its config.
+    #[track_caller]
+    pub fn reload(&mut self) {
+        let before = self.log().matches("reloaded the config").count();
+        self.signal(Signal::HUP);
+        wait_until("the reload", || self.log().matches("reloaded the config").nth(before).map(drop));
+    }
+
     #[track_caller]
     pub fn wait(mut self) -> Ended {
         let status = wait_until("the process to end", || self.child.try_wait().unwrap());
