@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{KEY_HEADER, Sandbox, assert_exact, bound_by_permissions, numbered, wait_for};
 

@@ -1,7 +1,6 @@
 //! taildir: growth, rotation, crashes, and Flume's positions. Also multi-line events in files.
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 
 use crate::support::{Process, Sandbox, assert_exact, numbered, setting, wait_for};

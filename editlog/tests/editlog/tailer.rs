@@ -3,7 +3,7 @@
 use std::{fs, thread};
 
 use millrace_editlog::testing::{DirectoryWriter, Edit};
-use millrace_editlog::{EditsDir, Error, Gap, GapKind, Poll, Position, Tailer};
+use millrace_editlog::{EditsDir, Error, Gap, GapKind, Poll, Position};
 use serde_json::json;
 
 use crate::support::*;
