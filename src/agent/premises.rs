@@ -11,8 +11,8 @@ use millrace_storage::{Store, StoreId};
 
 use super::task::Site;
 use super::{AgentPlan, Handle, RunOptions, StateFolder, control};
-use crate::system::workers::Workers;
 use crate::system::System;
+use crate::system::workers::Workers;
 
 const RECLAIM_INTERVAL: Duration = Duration::from_secs(10);
 
