@@ -54,7 +54,7 @@ fn dependencies_point_one_way() {
 
 #[test]
 fn no_file_is_too_long() {
-    let folders = ["benches", "compat", "editlog", "examples", "fuzz/fuzz_targets", "src", "storage", "tests"];
+    let folders = ["benches", "compat", "editlog", "examples", "fuzz", "src", "storage", "tests"];
     for folder in folders {
         let files = rust_files(folder.as_ref());
         assert!(!files.is_empty(), "{folder} holds no Rust");
