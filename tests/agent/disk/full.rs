@@ -80,26 +80,30 @@ fn a_backlog_that_fills_the_disk_drains_and_intake_resumes() {
 #[test]
 #[ignore = "needs root and a loop device"]
 fn sinks_drain_and_sources_wait_while_another_file_fills_the_disk() {
-    let (sandbox, _mount) = with_small_disk(&format!("{NO_FLOOR} sinks"));
-    spool(&sandbox, 0..3);
-    sandbox.drain();
-    fill_up(&sandbox);
-    // The start itself needs room, to move the log into tables.
-    sandbox.configure_flow(&format!("{NO_FLOOR} channels.c1.minimumRequiredSpace = {}", DISK_BYTES / 2));
-    spool(&sandbox, 3..5);
-    let mut agent = sandbox.start(&[]);
-    agent.wait_for_log(IS_LOW);
-    wait_for_files(&sandbox, 3);
-    assert_eq!(sandbox.published_files("in").len(), 2);
+    for is_running in [false, true] {
+        let (sandbox, _mount) = with_small_disk(&format!("{NO_FLOOR} sinks"));
+        spool(&sandbox, 0..3);
+        sandbox.drain();
+        let running = is_running.then(|| sandbox.start(&[]));
+        fill_up(&sandbox);
+        spool(&sandbox, 3..5);
+        // A start needs room for its tables, and a running store for the first write to its log.
+        sandbox.configure_flow(&format!("{NO_FLOOR} channels.c1.minimumRequiredSpace = {}", DISK_BYTES / 2));
+        let mut agent = running.unwrap_or_else(|| sandbox.start(&[]));
+        agent.wait_for_log(IS_LOW);
+        wait_for_files(&sandbox, 3);
+        assert_eq!(sandbox.published_files("in").len(), 2);
+        assert_eq!(agent.log().contains("No space left on device. The store is opened again"), is_running);
 
-    fs::remove_file(sandbox.path("data/other")).unwrap();
-    wait_for_files(&sandbox, 5);
-    assert_stops_exact(agent, &sandbox, 5);
+        fs::remove_file(sandbox.path("data/other")).unwrap();
+        wait_for_files(&sandbox, 5);
+        assert_stops_exact(agent, &sandbox, 5);
+    }
 }
 
 #[test]
 #[ignore = "needs root and a loop device"]
-fn a_store_and_an_output_that_meet_a_full_disk_go_on_unaided() {
+fn an_output_on_the_same_full_disk_goes_on_unaided() {
     let (sandbox, _mount) = with_small_disk(NO_FLOOR);
     sandbox.write("out", "a file is in the way");
     spool(&sandbox, 0..2);

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::Mount;
-use super::volatile::Disk;
+use super::volatile::{Disk, FOLDER_MODE};
 
 const LOOKUP: u32 = 1;
 const FORGET: u32 = 2;
@@ -41,7 +41,6 @@ const REQUEST_HEADER_BYTES: usize = 40;
 const MAX_WRITE_BYTES: u32 = 128 << 10;
 const BIG_WRITES: u32 = 1 << 5;
 const SETS_SIZE: u32 = 1 << 3;
-const FOLDER_MODE: u32 = 0o40_000;
 /// The kernel may cache what it likes, since a disk changes under it only between mounts. It holds no write back.
 const CACHE_SECONDS: u64 = 3600;
 

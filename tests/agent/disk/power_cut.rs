@@ -79,7 +79,7 @@ impl Machine {
         let Ended { status, log, .. } = agent.kill();
         let mut disk = self.disk.lock();
         let is_halted = disk.is_halted();
-        (disk.halt_at, disk.glitch_at) = (None, None);
+        (disk.halt_at, disk.glitch_at, disk.namings_left) = (None, None, None);
         self.story += &format!("--- a run with a halt at {halt:?} ({is_halted}) and a glitch at {glitch:?}\n{log}");
         assert!(status.success() || is_halted || glitch.is_some(), "the agent failed on a sound disk");
         assert!(!["panicked", "damaged", "another program"].iter().any(|alarm| log.contains(alarm)));
@@ -123,9 +123,8 @@ impl Drop for Machine {
     }
 }
 
-/// A round with no fault, which must leave nothing to a later run: the power is cut after it too. Returns its steps.
+/// A run with no fault, which must leave nothing to a later run: the power is cut after it too. Returns its steps.
 fn finish(mut flow: impl Flow, mut machine: Machine) -> u64 {
-    flow.feed(&machine);
     let before = machine.disk.lock().steps;
     machine.run(&mut flow, None, None);
     let steps = machine.disk.lock().steps - before;
@@ -137,7 +136,9 @@ fn finish(mut flow: impl Flow, mut machine: Machine) -> u64 {
 
 fn survives_power_cuts<F: Flow + Default>() {
     let (wanted, first_seed) = (setting("POWER_CUTS", ROUNDS), setting("POWER_SEED", 1));
-    let steps = finish(F::default(), Machine::new(&F::keys(), first_seed));
+    let (mut flow, machine) = (F::default(), Machine::new(&F::keys(), first_seed));
+    flow.feed(&machine);
+    let steps = finish(flow, machine);
     let (mut cuts, mut kills, mut glitches, mut seed) = (0, 0, 0, first_seed);
     while cuts < wanted {
         let (mut flow, mut machine, mut random) = (F::default(), Machine::new(&F::keys(), seed), Rng::with_seed(seed));
@@ -152,6 +153,7 @@ fn survives_power_cuts<F: Flow + Default>() {
             glitches += u64::from(glitch.is_some());
             machine.cut_power([Remains::Nothing, Remains::Prefixes, Remains::Patches][random.usize(..3)]);
         }
+        flow.feed(&machine);
         finish(flow, machine);
         seed += 1;
     }
@@ -395,6 +397,21 @@ fn gzip_buckets_rejects_and_a_second_channel_are_exact() {
 #[ignore = "needs root and /dev/fuse"]
 fn two_sinks_on_one_channel_are_exact() {
     survives_power_cuts::<TwoSinks>();
+}
+
+#[test]
+#[ignore = "needs root and /dev/fuse"]
+fn a_folder_or_a_rename_that_a_killed_run_never_synced_is_not_relied_on() {
+    let is_killed_after = |namings: &u64| {
+        let (mut flow, mut machine) = (TwoSinks::default(), Machine::new(&TwoSinks::keys(), *namings));
+        flow.feed(&machine);
+        machine.disk.lock().namings_left = Some(*namings);
+        let was_killed = machine.run(&mut flow, None, None);
+        // With no new input, whose writer would sync.
+        finish(flow, machine);
+        was_killed
+    };
+    assert!((1..).take_while(is_killed_after).count() > 15);
 }
 
 #[test]

@@ -9,6 +9,8 @@ use fastrand::Rng;
 use rustix::io::Errno;
 
 pub const ROOT: u64 = 1;
+pub const FOLDER_MODE: u32 = 0o40_000;
+const TYPE_BITS: u32 = 0o170_000;
 const PAGE_BYTES: usize = 4096;
 
 /// What a power cut leaves of the work that was not synced.
@@ -53,6 +55,8 @@ pub struct Disk {
     pub glitch_at: Option<u64>,
     /// From this step on every call fails.
     pub halt_at: Option<u64>,
+    /// It halts once it has made this many more folders and renames.
+    pub namings_left: Option<u64>,
     /// Every name that was removed.
     pub removed: Vec<String>,
 }
@@ -112,9 +116,9 @@ impl Node {
 
 impl Disk {
     pub fn new(seed: u64) -> Self {
-        let nodes = BTreeMap::from([(ROOT, Node { mode: 0o40_755, is_linked: true, ..Node::default() })]);
-        let (steps, glitch_at, halt_at, removed) = Default::default();
-        Self { nodes, serial: ROOT, random: Rng::with_seed(seed), steps, glitch_at, halt_at, removed }
+        let nodes = BTreeMap::from([(ROOT, Node { mode: FOLDER_MODE | 0o755, is_linked: true, ..Node::default() })]);
+        let (steps, glitch_at, halt_at, namings_left, removed) = Default::default();
+        Self { nodes, serial: ROOT, random: Rng::with_seed(seed), steps, glitch_at, halt_at, namings_left, removed }
     }
 
     pub fn is_halted(&self) -> bool {
@@ -125,6 +129,13 @@ impl Disk {
         self.steps += u64::from(counts);
         let is_glitch = self.glitch_at.take_if(|step| self.steps >= *step).is_some();
         if is_glitch || self.is_halted() { Err(Errno::IO) } else { Ok(()) }
+    }
+
+    fn count_naming(&mut self) {
+        self.namings_left = self.namings_left.map(|left| left - 1);
+        if self.namings_left.take_if(|left| *left == 0).is_some() {
+            self.halt_at = Some(self.steps);
+        }
     }
 
     pub fn node(&mut self, inode: u64) -> &mut Node {
@@ -153,6 +164,9 @@ impl Disk {
         self.serial += 1;
         self.nodes.insert(self.serial, Node { mode, is_linked: true, ..Node::default() });
         self.change_names(folder, vec![(name.into(), Some(self.serial))]);
+        if mode & TYPE_BITS == FOLDER_MODE {
+            self.count_naming();
+        }
         Ok(self.serial)
     }
 
@@ -172,6 +186,7 @@ impl Disk {
         let inode = self.find(folder, from)?;
         self.step(true)?;
         self.change_names(folder, vec![(from.into(), None), (to.into(), Some(inode))]);
+        self.count_naming();
         Ok(())
     }
 
