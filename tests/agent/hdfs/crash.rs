@@ -132,7 +132,7 @@ fn a_crash_while_recovery_copies_a_file_is_exact_on_hdfs() {
     let _turn = shared_turn();
     let mut run = Run::new(Backend::Hdfs(Testbed::new()), "channels.c1.capacity = 100");
     run.feed(300);
-    for failpoint in ["sink.before_commit:2", "hdfs.while_copying:1"] {
+    for failpoint in ["sink.before_commit:3", "hdfs.while_copying:1"] {
         assert!(run.drain_until(failpoint).was_killed(), "{failpoint}");
     }
     run.finish();
