@@ -1,6 +1,6 @@
 # Each target installs what it needs. See the README.
 
-.PHONY: demo test lint release bench package reference setup power-cut soak
+.PHONY: simulate demo test lint release bench package reference setup power-cut soak
 
 demo: setup
 	cargo build --locked
@@ -23,6 +23,11 @@ bench: release
 # 34 cuts of each of six flows. It needs root and /dev/fuse.
 power-cut: setup
 	POWER_CUTS=34 cargo test --locked --test agent -- --ignored --show-output disk::power_cut
+
+FIRST ?= 1
+SEEDS ?= 1000
+simulate: setup
+	FIRST=$(FIRST) SEEDS=$(SEEDS) RUST_LIB_BACKTRACE=0 cargo test --locked --lib -- --ignored --nocapture chosen_seeds
 
 soak: release
 	benches/soak.py target/release/millrace

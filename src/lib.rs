@@ -26,6 +26,8 @@ mod kafka;
 mod monitor;
 mod net;
 mod selector;
+#[cfg(test)]
+mod simulation;
 mod sink;
 mod source;
 mod system;

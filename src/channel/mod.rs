@@ -7,6 +7,8 @@
 mod flume_backlog;
 mod flume_log;
 mod kafka;
+#[cfg(test)]
+mod model;
 mod queue;
 mod settings;
 mod stored;

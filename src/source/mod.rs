@@ -35,7 +35,7 @@ use crate::monitor::Reporter;
 use crate::system::{System, Waker};
 
 #[cfg(test)]
-pub use avro::Reception as AvroReception;
+pub use avro::{Reception as AvroReception, Visit as AvroVisit};
 pub use editlog::{EditlogPlan, ReplayRange, Start, publisher};
 pub use http::HANDLERS;
 pub use inlet::{Feeder, Inlet, plan_fed};

@@ -5,6 +5,8 @@
 /// A release build has no such code.
 #[inline]
 pub fn failpoint(name: &'static str) {
+    #[cfg(test)]
+    crate::simulation::arrive(name);
     #[cfg(debug_assertions)]
     armed::arrive(name);
     #[cfg(not(debug_assertions))]

@@ -1,0 +1,226 @@
+//! Holds a channel to a plain queue, under operations that a seed draws.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use fastrand::Rng;
+use millrace_storage::Retention;
+
+use super::{Channel, ChannelPlan, Ledger, NoRoom, Take, Transaction, stored_blocks};
+use crate::event::{Batch, Slice};
+use crate::simulation::MemoryBackend;
+use crate::system::Clock;
+
+const NAME: &str = "c";
+const SEEDS: u64 = 150;
+const STEPS: usize = 150;
+
+#[derive(Default)]
+struct SetClock(AtomicU64);
+
+impl Clock for SetClock {
+    fn now_ms(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    fn uptime(&self) -> Duration {
+        Duration::from_millis(self.now_ms())
+    }
+}
+
+/// Events are numbered as they are put, and the body of each is its number.
+#[derive(Default)]
+struct Model {
+    next: u64,
+    /// The plain queue: what waits for a taker, oldest first.
+    waiting: BTreeSet<u64>,
+    /// What each taker holds.
+    held: [Vec<u64>; 3],
+    /// The blocks that the store keeps, oldest first: their events, when they were put, and their size.
+    kept: Vec<(std::ops::Range<u64>, u64, u64)>,
+}
+
+struct Pair {
+    model: Model,
+    takes: [Option<Take>; 3],
+    channel: Arc<Channel>,
+    ledger: Ledger,
+    backend: MemoryBackend,
+    clock: Arc<SetClock>,
+    random: Rng,
+}
+
+fn number(body: &[u8]) -> u64 {
+    str::from_utf8(body).unwrap().parse().unwrap()
+}
+
+fn numbers(take: &Take) -> Vec<u64> {
+    let of = |Slice { batch, events }: &Slice| Vec::from_iter(events.clone().map(|event| number(batch.body(event))));
+    take.slices().iter().flat_map(of).collect()
+}
+
+impl Model {
+    fn undelivered(&self) -> BTreeSet<u64> {
+        self.waiting.iter().chain(self.held.iter().flatten()).copied().collect()
+    }
+
+    fn drop_blocks(&mut self, Retention { age, bytes }: Retention, now_ms: u64) {
+        let head = self.undelivered().first().copied().unwrap_or(self.next);
+        while let Some((events, put_ms, _)) = self.kept.first() {
+            let is_old = age.is_some_and(|age| Duration::from_millis(now_ms - put_ms) >= age);
+            let is_large = bytes.is_some_and(|bytes| self.kept.iter().map(|block| block.2).sum::<u64>() > bytes);
+            if events.end > head || !(is_old || is_large || (age, bytes) == (None, None)) {
+                break;
+            }
+            self.kept.remove(0);
+        }
+    }
+}
+
+impl Pair {
+    fn new(mut random: Rng) -> Self {
+        let retention = Retention {
+            age: (random.u8(..3) == 0).then(|| Duration::from_millis(random.u64(1..3000))),
+            bytes: (random.u8(..3) == 0).then(|| random.u64(1..600)),
+        };
+        let durable = ChannelPlan { compresses: random.bool(), retention, ..ChannelPlan::durable(random.u64(1..60)) };
+        let in_memory = ChannelPlan { min_bytes: 0, ..ChannelPlan::in_memory(durable.capacity, u64::MAX) };
+        let plan = if random.u8(..4) == 0 { in_memory } else { durable };
+        let (model, takes, backend, clock) = Default::default();
+        let (channel, ledger) = Self::open(&backend, &clock, plan, &mut random);
+        Self { model, takes, channel, ledger, backend, clock, random }
+    }
+
+    fn open(
+        disk: &MemoryBackend,
+        clock: &Arc<SetClock>,
+        plan: ChannelPlan,
+        random: &mut Rng,
+    ) -> (Arc<Channel>, Ledger) {
+        let (store, cache_bytes) = (Arc::new(disk.open()), [0, 300, u64::MAX][random.usize(..3)]);
+        let backlog = store.queues().pop().map(|(_, backlog)| backlog).unwrap_or_default();
+        (Channel::new(NAME, plan, store.clone(), backlog, cache_bytes), Ledger::new(store, clock.clone()))
+    }
+
+    /// Puts one or two blocks in one transaction, which may be rolled back.
+    fn put(&mut self) {
+        let (mut transaction, mut blocks, mut next) = (Transaction::default(), Vec::new(), self.model.next);
+        for _ in 0..self.random.u8(1..=2) {
+            let (events, mut batch) = (next..next + self.random.u64(1..12), Batch::default());
+            events.clone().for_each(|event| batch.push(event.to_string().as_bytes()));
+            let block = self.channel.prepare(Arc::new(batch));
+            let before = self.model.undelivered().len() as u64 + next - self.model.next;
+            let fits = before == 0 || before + block.events() <= self.channel.plan().capacity;
+            match self.channel.reserve(&block).unwrap() {
+                Ok(room) => {
+                    assert!(fits, "it takes more than its capacity");
+                    next = events.end;
+                    blocks
+                        .extend(block.encoded.as_ref().map(|bytes| (events, self.clock.now_ms(), bytes.len() as u64)));
+                    transaction.put(room, block);
+                }
+                Err(why) => assert_eq!((why, fits), (NoRoom::Full, false)),
+            }
+        }
+        if self.random.u8(..8) > 0 {
+            self.ledger.commit(transaction).unwrap();
+            self.model.waiting.extend(std::mem::replace(&mut self.model.next, next)..next);
+            self.model.kept.extend(blocks);
+        }
+    }
+
+    fn take(&mut self, taker: usize) {
+        let max_bytes = [1, 200, usize::MAX][self.random.usize(..3)];
+        let mut take = self.channel.take(max_bytes).unwrap();
+        let waiting = Vec::from_iter(self.model.waiting.iter().copied());
+        assert_eq!(take.is_empty(), waiting.is_empty());
+        assert!(waiting.starts_with(&numbers(&take)), "a take is not the head of the queue");
+        assert!(max_bytes < usize::MAX || numbers(&take) == waiting);
+        if self.random.bool() {
+            let kept = self.random.usize(..=numbers(&take).len());
+            take.truncate(kept);
+            assert_eq!(numbers(&take), waiting[..kept]);
+        }
+        numbers(&take).iter().for_each(|event| _ = self.model.waiting.remove(event));
+        self.model.held[taker].extend(numbers(&take));
+        match &mut self.takes[taker] {
+            Some(earlier) => earlier.append(take),
+            none => *none = Some(take),
+        }
+    }
+
+    fn roll_back(&mut self, taker: usize) {
+        self.takes[taker] = None;
+        self.model.waiting.extend(self.model.held[taker].drain(..));
+    }
+
+    fn commit(&mut self, taker: usize) {
+        let Some(take) = self.takes[taker].take().filter(|take| !take.is_empty()) else { return };
+        assert_eq!(numbers(&take), std::mem::take(&mut self.model.held[taker]));
+        let mut transaction = Transaction::default();
+        transaction.deliver(take);
+        self.ledger.commit(transaction).unwrap();
+        self.model.drop_blocks(self.channel.plan().retention, self.clock.now_ms());
+    }
+
+    fn pass_time(&mut self) {
+        self.clock.0.fetch_add(self.random.u64(..1000), Ordering::Relaxed);
+        let retention = self.channel.plan().retention;
+        self.ledger.expire(&self.channel).unwrap();
+        let oldest = self.model.kept.first().map(|(_, put_ms, _)| Duration::from_millis(self.clock.now_ms() - put_ms));
+        if oldest.zip(retention.age).is_some_and(|(age, limit)| age >= limit) {
+            self.model.drop_blocks(retention, self.clock.now_ms());
+        }
+    }
+
+    /// A file channel crashes, and a memory channel is closed.
+    fn reopen(&mut self) {
+        (0..self.takes.len()).for_each(|taker| self.roll_back(taker));
+        let plan = ChannelPlan::clone(&self.channel.plan());
+        if !plan.is_durable {
+            self.ledger.close(std::slice::from_ref(&self.channel), Vec::new()).unwrap();
+        }
+        (self.channel, self.ledger) = Self::open(&self.backend, &self.clock, plan, &mut self.random);
+    }
+
+    fn compare(&self) {
+        let (undelivered, store) = (self.model.undelivered(), self.ledger.store());
+        assert_eq!(self.channel.size(), undelivered.len() as u64);
+        if !self.channel.plan().is_durable {
+            return;
+        }
+        let backlog = store.queues().pop().map(|(_, backlog)| backlog).unwrap_or_default();
+        assert_eq!(BTreeSet::from_iter(backlog.iter().flatten()), undelivered);
+        assert_eq!(store.kept_bytes(NAME), self.model.kept.iter().map(|block| block.2).sum::<u64>());
+        let oldest = store.block_from(NAME, 0).unwrap().map(|block| block.events);
+        assert_eq!(oldest, self.model.kept.first().map(|block| block.0.clone()));
+        for (events, block) in oldest.into_iter().flat_map(|events| stored_blocks(store, NAME, events)) {
+            let (_, batch) = block.unwrap();
+            assert!((0..batch.len()).map(|event| number(batch.body(event))).eq(events), "a retained block differs");
+        }
+    }
+}
+
+#[test]
+fn a_channel_behaves_as_a_plain_queue() {
+    for seed in 0..SEEDS {
+        println!("seed {seed}");
+        let mut pair = Pair::new(Rng::with_seed(seed));
+        for _ in 0..STEPS {
+            let taker = pair.random.usize(..pair.takes.len());
+            match pair.random.u8(..20) {
+                0..5 => pair.put(),
+                5..10 => pair.take(taker),
+                10..15 => pair.commit(taker),
+                15..17 => pair.roll_back(taker),
+                17..19 => pair.pass_time(),
+                _ => pair.reopen(),
+            }
+            pair.compare();
+        }
+        pair.reopen();
+        assert!(numbers(&pair.channel.take(usize::MAX).unwrap()).iter().eq(&pair.model.waiting));
+    }
+}

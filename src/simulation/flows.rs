@@ -1,0 +1,241 @@
+//! One run of agents that move events from files to files, topics and further agents.
+
+use std::time::Duration;
+
+use super::audit::demand;
+use super::files::OUTPUT;
+use super::process::{self, STATE};
+use super::scheduler::Scheduler;
+use super::tally::{Fault, Path};
+use super::topology::{Input, Outlet, Topology};
+use super::world::{self, Host, Verdict, World};
+use crate::agent::Handle;
+
+/// Odds for each step that a fault can strike at. Those of the last five are for each host and round.
+const FAULTS: [(Fault, u32); 19] = [
+    (Fault::Kill, 500),
+    (Fault::PowerCut, 400),
+    (Fault::Stall, 150),
+    (Fault::FailedSync, 60),
+    (Fault::FailedChange, 150),
+    (Fault::FailedRead, 500),
+    (Fault::LostFileReply, 150),
+    (Fault::FailedCommit, 50),
+    (Fault::FailedLookup, 120),
+    (Fault::LateWake, 8),
+    (Fault::LostRequest, 60),
+    (Fault::LostReply, 40),
+    (Fault::LateRequest, 15),
+    (Fault::CrashInRecovery, 3),
+    (Fault::Freeze, 60),
+    (Fault::FullDisk, 60),
+    (Fault::Outage, 60),
+    (Fault::ClockJump, 40),
+    (Fault::ForgottenTokens, 12),
+];
+const TOKEN_RETENTION_MS: i64 = 25 * 3600 * 1000;
+/// Each such round lasts about ten seconds.
+const CALM_ROUNDS: usize = 60;
+
+struct Run<'a> {
+    scheduler: &'a mut Scheduler,
+    topology: Topology,
+    /// Of every process so far.
+    handles: Vec<Handle>,
+}
+
+pub fn run(scheduler: &mut Scheduler) -> Verdict {
+    let mut run = Run { scheduler, topology: world::with(set_up), handles: Vec::new() };
+    (0..run.topology.hosts).for_each(|host| run.start(host, false));
+    let (has_flaws, has_reader, has_changes) = world::with(|w| (w.random.bool(), w.random.bool(), w.random.bool()));
+    for _ in 0..world::with(|world| world.random.u32(8..24)) {
+        world::with(|world| {
+            let source = world.random.usize(..run.fed_sources());
+            world.one_in(2).then(|| world.feed(source, has_flaws));
+            (0..run.topology.hosts).filter(|_| has_reader).for_each(|host| world.take_published(host));
+        });
+        if has_changes && world::with(|world| world.one_in(5)) {
+            run.change_config();
+        }
+        run.pass(world::with(|world| if world.random.bool() { world.millis(..20) } else { world.millis(..1500) }))?;
+        (0..run.topology.hosts).try_for_each(|host| run.tend(host))?;
+    }
+    world::with(World::end_faults);
+    run.finish()
+}
+
+fn set_up(world: &mut World) -> Topology {
+    let topology = Topology::draw(&mut world.random);
+    world.audit.adopt(&topology);
+    world.hosts.resize_with(topology.hosts, Host::default);
+    for Host { disk, .. } in &mut world.hosts {
+        for folder in (0..topology.sources.len()).map(Topology::folder_of).chain([STATE.into()]) {
+            let folder = disk.create(&folder, true).expect("the disk is empty");
+            disk.sync_alone(folder);
+        }
+    }
+    world.audit.is_faultless = world.one_in(12);
+    if !world.audit.is_faultless {
+        world.allow_some(&FAULTS);
+    }
+    topology
+}
+
+fn is_alive(host: usize) -> bool {
+    world::with(|world| world.hosts[host].process.is_alive)
+}
+
+impl Run<'_> {
+    /// They are the first.
+    fn fed_sources(&self) -> usize {
+        self.topology.sources.iter().filter(|source| source.input != Input::Tier).count()
+    }
+
+    fn pass(&mut self, time: Duration) -> Verdict {
+        world::with(World::tend_kafka);
+        self.scheduler.run_for(time)
+    }
+
+    fn start(&mut self, host: usize, is_draining: bool) {
+        process::start(host, &self.topology.config(host), is_draining);
+        self.handles.push(world::with(|world| world.hosts[host].process.handle.clone()));
+    }
+
+    /// An agent that is down finds the new config at its next start.
+    fn change_config(&mut self) {
+        let host = world::with(|world| {
+            let channel = self.topology.change(&mut world.random);
+            world.audit.adopt(&self.topology);
+            self.topology.channels[channel].host
+        });
+        if is_alive(host) {
+            let plan = process::plan(&self.topology.config(host));
+            world::with(|world| world.hosts[host].process.handle.clone()).reload(plan);
+        }
+    }
+
+    /// Does to a host what its operator, its service manager and bad luck do.
+    fn tend(&mut self, host: usize) -> Verdict {
+        if is_alive(host) {
+            world::with(|world| {
+                world.trouble(host);
+                world.one_in(25).then(|| world.host().process.handle.stop());
+            });
+            return self.pass(Duration::ZERO);
+        }
+        let may_start = world::with(|world| {
+            world.here = host;
+            // With tiers, a stop of one can keep the other from finishing.
+            if world.audit.is_faultless && self.topology.hosts == 1 {
+                world.check(|audit, place| audit.stopped(place));
+            }
+            // Kafka forgets a token only after a day with no commit.
+            if self.topology.hosts == 1 && world.kafka.is_settled() && world.strikes(Fault::ForgottenTokens) {
+                world.host().clock_skew_ms += TOKEN_RETENTION_MS + 3600 * 1000;
+                world.kafka.forget_checkpoints();
+                world.audit.kafka_forgets();
+            }
+            world.trouble(host);
+            !world.one_in(4)
+        });
+        may_start.then(|| self.start(host, false));
+        Ok(())
+    }
+
+    /// Lets time pass until `is_done`. Meanwhile the hosts from `first_kept` on are kept running.
+    fn wait_until(&mut self, first_kept: usize, is_done: impl Fn(&World) -> Verdict) -> Verdict {
+        for round in 0..CALM_ROUNDS {
+            (first_kept..self.topology.hosts).filter(|&host| !is_alive(host)).for_each(|host| self.start(host, false));
+            self.pass(Duration::from_millis(1200))?;
+            if world::with(|world| is_done(world)).is_ok() {
+                return Ok(());
+            }
+            // Polling through a long back-off would cost more than all the rest.
+            world::with(|world| world.now += Duration::from_secs(if round < 3 { 0 } else { 9 }));
+        }
+        world::with(|world| is_done(world))
+    }
+
+    fn wait_for_exit(&mut self, host: usize) -> Verdict {
+        self.wait_until(host + 1, |world| {
+            demand!(!world.hosts[host].process.is_alive, "progress: the agent does not end: host {host}");
+            Ok(())
+        })?;
+        let exit = world::with(|world| world.hosts[host].process.exit.clone());
+        demand!(exit == Some(Ok(())), "progress: the agent fails with no fault: {exit:?}");
+        world::with(|world| world.audit.stopped(world.place(host)))
+    }
+
+    /// Breaks the folder of one channel, and demands that the sources which do not feed it go on.
+    fn break_one_flow(&mut self) -> Verdict {
+        let (sources, channels) = (self.topology.sources.clone(), &self.topology.channels);
+        let is_apart = |channel: usize, source: usize| !sources[source].channels.contains(&channel);
+        let last = self.fed_sources() - 1;
+        let is_candidate = |&channel: &usize| channels[channel].host == 0 && channels[channel].outlet == Outlet::Files;
+        let Some(broken) = (0..channels.len()).filter(is_candidate).find(|&channel| is_apart(channel, last)) else {
+            return Ok(());
+        };
+        world::with(|world| {
+            world.hosts[0].broken_folder = Some(format!("{OUTPUT}/c{broken}"));
+            (0..=last).for_each(|source| world.feed(source, true));
+        });
+        let flows_on = self.wait_until(0, |world| world.is_through(0..1, |source| source == last));
+        flows_on
+            .map_err(|stuck| if stuck.starts_with('I') { stuck } else { format!("I8: a failure spreads: {stuck}") })?;
+        world::with(|world| {
+            world.hosts[0].broken_folder = None;
+            world.reach(Path::Isolated);
+        });
+        Ok(())
+    }
+
+    /// Everything must drain: in the agents as they run, or else in a run with `--drain`.
+    fn finish(&mut self) -> Verdict {
+        // A stop that was asked for earlier is over after this, and so is the wait for a failed store.
+        self.wait_until(0, |world| {
+            let is_stopping = |host: &Host| !host.process.is_alive || host.process.handle.stop_requests() > 0;
+            demand!(!world.hosts.iter().any(is_stopping), "progress: an agent does not stay up");
+            Ok(())
+        })?;
+        let is_faultless = world::with(|world| world.audit.is_faultless);
+        if !is_faultless {
+            self.break_one_flow()?;
+        }
+        for host in 0..self.topology.hosts {
+            if host == 0 && !is_faultless && world::with(|world| world.one_in(4)) {
+                world::with(|world| {
+                    world.here = 0;
+                    world.crash(Fault::PowerCut);
+                    world.reach(Path::Drained);
+                });
+                self.pass(Duration::ZERO)?;
+                self.start(0, true);
+            } else {
+                self.stop_when_through(host)?;
+            }
+            self.wait_for_exit(host)?;
+            world::with(|world| {
+                world.here = host;
+                world.hosts[host].disk.cut_power(&mut world.random);
+                let store = world.host().store.keys.open();
+                world.check(|audit, place| audit.ended(place, &store));
+            });
+            self.pass(Duration::ZERO)?;
+        }
+        let count = |count| self.handles.iter().map(|handle| handle.totals().get(count)).sum();
+        world::with(|world| if is_faultless { world.audit.counted(count) } else { Ok(()) })
+    }
+
+    fn stop_when_through(&mut self, host: usize) -> Verdict {
+        self.wait_until(host, |world| {
+            world.is_through(host..host + 1, |_| true).map_err(|stuck| format!("progress: {stuck}"))
+        })?;
+        // What failed last has yet to be tried again, though it owes no event.
+        for _ in 0..2 {
+            world::with(|world| world.now += Duration::from_secs(61));
+            self.pass(Duration::from_millis(1200))?;
+        }
+        world::with(|world| world.hosts[host].process.handle.stop());
+        Ok(())
+    }
+}

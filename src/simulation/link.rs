@@ -1,0 +1,162 @@
+//! The network between two tiers. It joins the real Avro sink to the real reception of the Avro source.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use crossbeam_channel::bounded;
+
+use super::network::{self, is_in_outage, time_out};
+use super::scheduler::{pause, point, wait};
+use super::tally::{Fault, Path};
+use super::world::{self, World};
+use crate::avro::{take_bytes, take_map};
+use crate::config::Section;
+use crate::event::{Batch, Guarantee, Promise, Slice};
+use crate::monitor::Reporter;
+use crate::net::avro::Call;
+use crate::net::{Collector, Packed, Status};
+use crate::sink::{self, AvroLine, SinkPlan, Staged};
+use crate::source::{self, AvroReception, AvroVisit, Feeder, SourcePlan};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What listens on a host.
+#[derive(Clone)]
+pub struct Door {
+    reception: Arc<AvroReception>,
+    /// Each call holds a clone while it is served.
+    calls: Arc<()>,
+}
+
+struct Listener {
+    host: usize,
+    calls: Arc<()>,
+}
+
+pub fn plan_source(_: &Section) -> Option<SourcePlan> {
+    Some(source::plan_fed(Promise(Guarantee::AtLeastOnce, ""), |context, inlet| {
+        let (reception, calls) = (Arc::new(AvroReception::new(context, inlet)), Arc::new(()));
+        Ok(world::with(|world| {
+            world.host().door = Some(Door { reception, calls: calls.clone() });
+            Listener { host: world.here, calls }
+        }))
+    }))
+}
+
+impl Feeder for Listener {
+    fn stop(&mut self) -> bool {
+        world::with(|world| world.hosts[self.host].door.take_if(|door| Arc::ptr_eq(&door.calls, &self.calls)));
+        Arc::strong_count(&self.calls) > 1
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+struct Line {
+    host: usize,
+    connection: Option<(Arc<AvroReception>, Arc<AvroVisit>)>,
+}
+
+/// The key `port` is the number of the host.
+pub fn plan_sink(section: &Section) -> Option<SinkPlan> {
+    let host = section.text("port")?.parse().ok()?;
+    Some(sink::plan_avro(move || Ok(Line { host, connection: None })))
+}
+
+impl fmt::Display for Line {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "host {}", self.host)
+    }
+}
+
+impl Line {
+    fn door(&self, world: &World) -> Result<Door> {
+        let host = &world.hosts[self.host];
+        host.door.clone().filter(|_| host.process.is_alive).context("the connection is refused")
+    }
+
+    fn ask(&self, call: &'static str) -> Result<Arc<AvroReception>> {
+        let is_silent = |world: &World| is_in_outage(world) || world.now < world.hosts[self.host].frozen_until;
+        network::request(call, is_silent, |world| Ok(self.door(world)?.reception))
+    }
+
+    fn is_connected_to(&self, reception: &Arc<AvroReception>) -> bool {
+        self.connection.as_ref().is_some_and(|(own, _)| Arc::ptr_eq(own, reception))
+    }
+}
+
+fn unpack(call: &Packed) -> Result<Batch> {
+    let (mut rest, mut collector) = (&call.bytes[..], Collector::default());
+    for _ in 0..call.events {
+        take_map(&mut rest, |name, value| _ = collector.header(name, value)).context("the headers are damaged")?;
+        collector.body(take_bytes(&mut rest).context("the body is damaged")?);
+    }
+    collector.finish(Ok(()))
+}
+
+/// On the receiving host.
+fn serve(door: &Door, visit: &AvroVisit, call: Call) -> Result<Status> {
+    let events = Vec::from_iter((0..call.batch.len()).map(|event| call.batch.body(event).to_vec()));
+    point("link: receive", events.len())?;
+    let before = world::with(|world| world.audit.events_stored(world.here));
+    let status = door.reception.deliver(call, Some(visit));
+    point("link: answer", format_args!("{:?}", status.as_ref().map_err(|error| error.to_string())))?;
+    world::with(|world| match &status {
+        Ok(Status::Ok) => {
+            (world.audit.events_stored(world.here) == before).then(|| world.reach(Path::CallRepeated));
+            world.check(|audit, place| audit.acknowledged(place.host, &events));
+        }
+        Err(error) if error.to_string().contains("newer connection") => world.reach(Path::OldConnection),
+        _ => {}
+    });
+    status
+}
+
+impl AvroLine for Line {
+    fn connect(&mut self, sender: &str, _: &Reporter) -> Result<Option<String>> {
+        if !world::with(|world| self.door(world)).is_ok_and(|door| self.is_connected_to(&door.reception)) {
+            let reception = self.ask("link: connect")?;
+            let visit = Arc::new(reception.welcome(sender.as_bytes()));
+            self.connection = Some((reception, visit));
+        }
+        Ok(Some(self.to_string()))
+    }
+
+    fn ping(&mut self) -> Result<()> {
+        ensure!(self.is_connected_to(&self.ask("link: ping")?), "the connection is closed");
+        Ok(())
+    }
+
+    fn append_claimed(&mut self, call: &Packed, token: u128) -> Result<Status> {
+        point("link: send", call.events)?;
+        let door = world::with(|world| self.door(world)).ok().filter(|door| self.is_connected_to(&door.reception));
+        let (door, (_, visit)) = door.zip(self.connection.clone()).context("the connection is closed")?;
+        if world::with(|world| is_in_outage(world) || world.strikes(Fault::LostRequest)) {
+            return Err(time_out());
+        }
+        let call = Call { batch: unpack(call)?, token: Some(token) };
+        let (reply, (answered, answer)) = (Arc::new(OnceLock::new()), bounded(1));
+        let (own, delay) = (reply.clone(), world::with(|w| w.strikes(Fault::LateRequest).then(|| w.millis(..4000))));
+        let attend = move || {
+            delay.into_iter().for_each(pause);
+            _ = own.set(serve(&door, &visit, call));
+            _ = answered.send(());
+        };
+        world::with(|world| world.spawn(self.host, "client", Box::new(attend)));
+        if delay.is_some() || world::with(|world| world.strikes(Fault::LostReply)) {
+            return Err(time_out());
+        }
+        wait(&answer, REQUEST_TIMEOUT).context("no answer came")?;
+        reply.get().context("no answer came")?.as_ref().copied().map_err(|error| anyhow!("{error:#}"))
+    }
+
+    fn send(&mut self, _: &[Slice], _: &Reporter) -> Result<Staged> {
+        unreachable!("every receiver is a millrace agent")
+    }
+}

@@ -1,0 +1,89 @@
+//! Reads the agents' log, as an operator would.
+
+use std::fmt::Debug;
+use std::sync::Once;
+
+use tracing::field::Field;
+use tracing::{Event, Metadata, Subscriber, span};
+
+use super::tally::Path;
+use super::world;
+
+const SIGNS: [(&str, Path); 19] = [
+    ("The store is opened again", Path::StoreReopened),
+    ("events commit when their files roll", Path::TakesHeld),
+    ("rolls early", Path::EarlyRoll),
+    ("minimumRequiredSpace", Path::DiskLow),
+    ("events aside in", Path::EventsRejected),
+    (": set aside", Path::FileSetAside),
+    ("an optional channel is full", Path::Overflow),
+    ("with no mapping", Path::Unrouted),
+    ("stay in the store for the next start", Path::BacklogLeft),
+    ("reloaded the config", Path::Reloaded),
+    ("Its group stands in", Path::StandIn),
+    ("in flight go to another sink", Path::ClaimReleased),
+    ("was changed with", Path::ClaimDropped),
+    ("Kafka has forgotten", Path::TokenForgotten),
+    ("is too large for the topic", Path::RecordRefused),
+    ("steps down", Path::SteppedDown),
+    ("by the topic's last event", Path::ResumedByTopic),
+    ("by a checkpoint that agrees", Path::ResumedByCheckpoint),
+    ("since the topic has no event", Path::ResumedAfterRetention),
+];
+
+/// Nothing that the simulation does gives cause for these.
+const FALSE_ALARMS: [(&str, &str); 6] = [
+    ("a bug in millrace", "I8: the agent meets a bug"),
+    ("another program took", "I3: the agent finds committed output gone"),
+    ("the store is a copy", "I5: the agent takes its own token for a stranger's"),
+    ("cannot tell if", "I3: a millrace agent is taken for another server"),
+    ("The rest is sent again", "I5: a checkpoint is ahead of the topic"),
+    ("the edits log has no such event", "I5: the topic's last event is not found in the log"),
+];
+
+struct Operator;
+
+pub fn listen() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| tracing::subscriber::set_global_default(Operator).expect("no other test reads the log"));
+}
+
+fn hear(line: &str) {
+    world::with(|world| {
+        if !world.host().process.is_alive {
+            return;
+        }
+        world.note(format_args!("log: {line}"));
+        for (_, path) in SIGNS.into_iter().filter(|(sign, _)| line.contains(sign)) {
+            world.reach(path);
+            world.audit.heard(path);
+        }
+        if let Some((_, meaning)) = FALSE_ALARMS.iter().find(|(sign, _)| line.contains(sign)) {
+            world.judge(Err(format!("{meaning}: {line}")));
+        }
+    });
+}
+
+impl Subscriber for Operator {
+    fn enabled(&self, _: &Metadata) -> bool {
+        true
+    }
+
+    fn event(&self, event: &Event) {
+        if world::exists() {
+            event.record(&mut |_: &Field, message: &dyn Debug| hear(&format!("{message:?}")));
+        }
+    }
+
+    fn new_span(&self, _: &span::Attributes) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record) {}
+
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+
+    fn enter(&self, _: &span::Id) {}
+
+    fn exit(&self, _: &span::Id) {}
+}

@@ -1,0 +1,200 @@
+//! Runs the agents' threads one at a time, as coroutines, in an order and at times that the seed decides.
+//!
+//! A thread gives way only where it waits, reaches outside its process, or passes a fail point. It holds no lock there.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io, thread};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError};
+use generator::{Generator, Gn};
+
+use super::tally::Fault;
+use super::world::{self, Verdict, World};
+
+const STACK_WORDS: usize = 1 << 17;
+/// What any step takes, so that time passes for a thread that never waits.
+const STEP_TIME: Duration = Duration::from_micros(50);
+/// Far more than a sound run takes.
+const MAX_STEPS: u32 = 300_000;
+
+type Work = Box<dyn FnOnce() + Send>;
+type Stack = Generator<'static, (), ()>;
+
+/// What passes between the scheduler and the thread that runs.
+#[derive(Default)]
+pub struct Runway {
+    /// The name of that thread.
+    pub thread: Arc<str>,
+    spawned: Vec<(usize, Arc<str>, Work)>,
+    wait: Wait,
+    woken_by: Option<Result<(), RecvTimeoutError>>,
+    steps: u32,
+}
+
+#[derive(Default)]
+struct Wait {
+    signal: Option<Receiver<()>>,
+    until: Duration,
+}
+
+struct Fiber {
+    host: usize,
+    name: Arc<str>,
+    stack: Stack,
+    wait: Wait,
+    signalled: Option<Result<(), RecvTimeoutError>>,
+}
+
+/// Unwinds the threads of a process that has ended.
+struct Killed;
+
+#[derive(Default)]
+pub struct Scheduler {
+    fibers: Vec<Fiber>,
+    spare_stacks: Vec<Stack>,
+}
+
+impl World {
+    pub fn spawn(&mut self, host: usize, name: &str, work: Work) {
+        self.runway.spawned.push((host, name.into(), work));
+    }
+
+    /// Counts a step of the thread that runs. Fails once its process has ended, so that it has no more effect.
+    pub fn step(&mut self) -> io::Result<()> {
+        self.now += STEP_TIME;
+        self.runway.steps += 1;
+        if self.runway.steps > MAX_STEPS {
+            self.judge(Err("progress: the run does not come to rest".into()));
+            self.host().process.is_alive = false;
+        }
+        if self.host().process.is_alive { Ok(()) } else { Err(io::Error::other("the process has ended")) }
+    }
+
+    /// A step at which the process may crash.
+    pub fn risky_step(&mut self, place: &'static str, detail: impl fmt::Display) -> io::Result<()> {
+        self.step()?;
+        self.may_crash(place);
+        self.step()?;
+        self.note(format_args!("{place} {detail}"));
+        Ok(())
+    }
+}
+
+/// A step before which other threads may run, and at which the process may crash.
+pub fn point(place: &'static str, detail: impl fmt::Display) -> io::Result<()> {
+    let delay = world::with(|world| {
+        world.step()?;
+        io::Result::Ok(match world.strikes(Fault::Stall) {
+            true => Some(world.millis(50..4000)),
+            false => world.one_in(3).then(|| world.millis(0..4)),
+        })
+    })?;
+    delay.into_iter().for_each(|delay| _ = give_way(None, delay));
+    world::with(|world| world.risky_step(place, detail))
+}
+
+/// Returns early if the process ends.
+pub fn pause(time: Duration) {
+    _ = give_way(None, time);
+}
+
+/// Never returns to a process that has ended.
+pub fn wait(signal: &Receiver<()>, limit: Duration) -> Result<(), RecvTimeoutError> {
+    let outcome = give_way(Some(signal.clone()), limit);
+    let is_late = |world: &mut World| outcome.is_ok() && world.strikes(Fault::LateWake);
+    world::with(|world| is_late(world).then(|| world.millis(20..600))).into_iter().for_each(pause);
+    if world::with(World::step).is_err() && !thread::panicking() {
+        resume_unwind(Box::new(Killed));
+    }
+    outcome
+}
+
+fn give_way(signal: Option<Receiver<()>>, limit: Duration) -> Result<(), RecvTimeoutError> {
+    if !thread::panicking() {
+        world::with(|world| world.runway.wait = Wait { signal, until: world.now.saturating_add(limit) });
+        #[expect(deprecated, reason = "its successor needs a handle, which the agent's code cannot pass on")]
+        generator::yield_with(());
+    }
+    world::with(|world| world.runway.woken_by.take()).unwrap_or(Err(RecvTimeoutError::Timeout))
+}
+
+impl Fiber {
+    /// When it can run next.
+    fn due(&mut self, world: &World) -> Duration {
+        let host = &world.hosts[self.host];
+        if let (None, Some(signal)) = (self.signalled, &self.wait.signal) {
+            self.signalled = match signal.try_recv() {
+                Ok(()) => Some(Ok(())),
+                Err(TryRecvError::Disconnected) => Some(Err(RecvTimeoutError::Disconnected)),
+                Err(TryRecvError::Empty) => None,
+            };
+        }
+        if self.signalled.is_some() { host.frozen_until } else { host.frozen_until.max(self.wait.until) }
+    }
+}
+
+impl Scheduler {
+    /// Lets `time` pass. No thread of a process that has ended is left after that.
+    pub fn run_for(&mut self, time: Duration) -> Verdict {
+        let end = world::with(|world| world.now + time);
+        while let Some(index) = self.next(end) {
+            let fiber = &mut self.fibers[index];
+            fiber.stack.resume();
+            fiber.wait = world::with(|world| std::mem::take(&mut world.runway.wait));
+            if fiber.stack.is_done() {
+                self.spare_stacks.push(self.fibers.remove(index).stack);
+            }
+        }
+        world::with(|world| {
+            (world.now, world.runway.thread) = (world.now.max(end), "".into());
+            world.violation.clone().map_or(Ok(()), Err)
+        })
+    }
+
+    /// Unwinds every thread.
+    pub fn clear(&mut self) {
+        world::with(|world| world.hosts.iter_mut().for_each(|host| host.process.is_alive = false));
+        _ = self.run_for(Duration::ZERO);
+    }
+
+    /// Chooses a thread that can run before `end`, and sets the stage for it.
+    fn next(&mut self, end: Duration) -> Option<usize> {
+        world::with(|world| {
+            std::mem::take(&mut world.runway.spawned).into_iter().for_each(|spawned| self.admit(spawned));
+            let (mut first, mut rivals) = (None, 0);
+            for (index, fiber) in self.fibers.iter_mut().enumerate() {
+                let is_alive = world.hosts[fiber.host].process.is_alive;
+                let due = if is_alive { fiber.due(world).max(world.now) } else { Duration::ZERO };
+                if first.is_none_or(|(soonest, _)| due < soonest) {
+                    (first, rivals) = (Some((due, index)), 1);
+                } else if first.is_some_and(|(soonest, _)| due == soonest) {
+                    rivals += 1;
+                    first = if world.one_in(rivals) { Some((due, index)) } else { first };
+                }
+            }
+            let (due, index) = first.filter(|&(due, _)| due <= end)?;
+            let fiber = &mut self.fibers[index];
+            (world.now, world.here) = (world.now.max(due), fiber.host);
+            (world.runway.thread, world.runway.woken_by) = (fiber.name.clone(), fiber.signalled.take());
+            Some(index)
+        })
+    }
+
+    fn admit(&mut self, (host, name, work): (usize, Arc<str>, Work)) {
+        let body = move || {
+            if catch_unwind(AssertUnwindSafe(work)).is_err_and(|cause| !cause.is::<Killed>()) {
+                world::with(|world| world.judge(Err("I8: a thread panicked".into())));
+            }
+        };
+        let stack = match self.spare_stacks.pop() {
+            Some(mut stack) => {
+                stack.init_code(body);
+                stack
+            }
+            None => Gn::new_opt(STACK_WORDS, body),
+        };
+        self.fibers.push(Fiber { host, name, stack, wait: Wait::default(), signalled: None });
+    }
+}

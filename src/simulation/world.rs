@@ -1,0 +1,201 @@
+//! All that is made up in one run. It belongs to the thread of the test, and every stand-in reaches it from there.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::ops::RangeBounds;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::audit::Audit;
+use super::disk::Disk;
+use super::kafka::Kafka;
+use super::link::Door;
+use super::process::Process;
+use super::scheduler::Runway;
+use super::store::StoreDisk;
+use super::tally::{Fault, Path, Tally};
+use super::zookeeper::ZooKeeper;
+use crate::agent::AgentPlan;
+use crate::checkpoint::Checkpoint;
+
+const EPOCH_MS: u64 = 1_700_000_000_000;
+/// Each start plans a config and recovers, which is most of what a seed costs.
+const MAX_CRASHES: u32 = 6;
+
+thread_local! {
+    static WORLD: RefCell<Option<World>> = const { RefCell::new(None) };
+}
+
+/// A broken invariant. The text starts with its name.
+pub type Verdict<T = ()> = Result<T, String>;
+
+pub struct World {
+    pub random: fastrand::Rng,
+    pub now: Duration,
+    pub hosts: Vec<Host>,
+    /// The host whose thread runs.
+    pub here: usize,
+    pub runway: Runway,
+    pub kafka: Kafka,
+    pub zookeeper: ZooKeeper,
+    pub audit: Audit,
+    pub tally: Tally,
+    pub trace: Option<Vec<String>>,
+    pub violation: Option<String>,
+    /// For each fault, it strikes once in so many chances. 0 is never.
+    odds: [u32; Fault::ALL.len()],
+    crashes: u32,
+}
+
+#[derive(Default)]
+pub struct Host {
+    pub disk: Disk,
+    pub store: StoreDisk,
+    pub checkpoints: Vec<Checkpoint>,
+    pub door: Option<Door>,
+    pub process: Process,
+    /// The last config, as it was planned.
+    pub planned: Option<(String, Arc<AgentPlan>)>,
+    pub clock_skew_ms: i64,
+    pub frozen_until: Duration,
+    pub full_until: Duration,
+    pub outage_until: Duration,
+    pub partition_until: Duration,
+    /// Nothing under this path can be changed.
+    pub broken_folder: Option<String>,
+}
+
+pub fn with<T>(action: impl FnOnce(&mut World) -> T) -> T {
+    WORLD.with_borrow_mut(|world| action(world.as_mut().expect("a simulation runs on this thread")))
+}
+
+pub fn exists() -> bool {
+    WORLD.with_borrow(Option::is_some)
+}
+
+pub fn begin(seed: u64, is_traced: bool) {
+    // The agent draws its tags and tokens from there.
+    fastrand::seed(!seed);
+    WORLD.set(Some(World {
+        random: fastrand::Rng::with_seed(seed),
+        now: Duration::ZERO,
+        hosts: Vec::new(),
+        here: 0,
+        runway: Runway::default(),
+        kafka: Kafka::default(),
+        zookeeper: ZooKeeper::default(),
+        audit: Audit::default(),
+        tally: Tally::default(),
+        trace: is_traced.then(Vec::new),
+        violation: None,
+        odds: [0; Fault::ALL.len()],
+        crashes: 0,
+    }));
+}
+
+pub fn end() -> World {
+    WORLD.take().expect("a simulation runs on this thread")
+}
+
+impl World {
+    pub fn host(&mut self) -> &mut Host {
+        &mut self.hosts[self.here]
+    }
+
+    pub fn wall_ms(&self, host: usize) -> u64 {
+        (EPOCH_MS + self.now.as_millis() as u64).saturating_add_signed(self.hosts[host].clock_skew_ms)
+    }
+
+    pub fn one_in(&mut self, chances: u32) -> bool {
+        self.random.u32(..chances) == 0
+    }
+
+    pub fn millis(&mut self, range: impl RangeBounds<u64>) -> Duration {
+        Duration::from_millis(self.random.u64(range))
+    }
+
+    /// Lets about half of `faults` strike, each at its odds or a few times more often. A run with few kinds of fault
+    /// gets to depths that one with all of them never does.
+    pub fn allow_some(&mut self, faults: &[(Fault, u32)]) {
+        for &(fault, odds) in faults {
+            self.odds[fault as usize] = if self.random.bool() { odds.div_ceil(self.random.u32(1..=4)) } else { 0 };
+        }
+    }
+
+    pub fn forbid(&mut self, faults: &[Fault]) {
+        faults.iter().for_each(|&fault| self.odds[fault as usize] = 0);
+    }
+
+    pub fn end_faults(&mut self) {
+        self.note(format_args!("the faults end"));
+        self.forbid(Fault::ALL);
+        for host in &mut self.hosts {
+            (host.frozen_until, host.full_until, host.outage_until, host.partition_until) = Default::default();
+            host.process.crashes_in = None;
+        }
+    }
+
+    pub fn draws(&mut self, fault: Fault) -> bool {
+        let odds = self.odds[fault as usize];
+        odds > 0 && self.one_in(odds)
+    }
+
+    pub fn strikes(&mut self, fault: Fault) -> bool {
+        let strikes = self.draws(fault);
+        if strikes {
+            self.count(fault);
+        }
+        strikes
+    }
+
+    fn count(&mut self, fault: Fault) {
+        self.note(format_args!("FAULT: {}", fault.name()));
+        self.tally.add("fault", fault.name());
+    }
+
+    pub fn reach(&mut self, path: Path) {
+        self.note(format_args!("path: {}", path.name()));
+        self.tally.add("path", path.name());
+    }
+
+    /// Draws whether this host crashes now, at the step `place`.
+    pub fn may_crash(&mut self, place: &'static str) {
+        let countdown = &mut self.host().process.crashes_in;
+        let is_due = *countdown == Some(0);
+        *countdown = countdown.and_then(|steps| steps.checked_sub(1));
+        let fault = match is_due {
+            true => Some(if self.random.bool() { Fault::Kill } else { Fault::PowerCut }),
+            false => [Fault::Kill, Fault::PowerCut].into_iter().find(|&fault| self.draws(fault)),
+        };
+        if let Some(fault) = fault.filter(|_| self.crashes < MAX_CRASHES) {
+            self.crashes += 1;
+            self.tally.add("crash at", place);
+            is_due.then(|| self.count(Fault::CrashInRecovery));
+            self.crash(fault);
+        }
+    }
+
+    /// Ends this host's process at once. `fault` is a kill or a power cut.
+    pub fn crash(&mut self, fault: Fault) {
+        self.count(fault);
+        self.host().process.is_alive = false;
+        if fault == Fault::PowerCut {
+            let damage = self.hosts[self.here].disk.cut_power(&mut self.random);
+            damage.into_iter().for_each(|path| self.reach(path));
+        }
+    }
+
+    pub fn judge(&mut self, verdict: Verdict) {
+        if let Err(violation) = verdict {
+            self.note(format_args!("VIOLATION: {violation}"));
+            self.violation.get_or_insert(violation);
+        }
+    }
+
+    pub fn note(&mut self, what: fmt::Arguments) {
+        if let Some(trace) = &mut self.trace {
+            let (seconds, thread) = (self.now.as_secs_f64(), &self.runway.thread);
+            trace.push(format!("{seconds:9.4} host {} {thread:<14} {what}", self.here));
+        }
+    }
+}
