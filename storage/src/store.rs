@@ -76,10 +76,7 @@ impl Store {
 
     fn write_group(&self, group: Vec<(Commit, Outcome)>) {
         let (commits, outcomes): (Vec<_>, Vec<_>) = group.into_iter().unzip();
-        let written = match self.failure.get() {
-            Some(cause) => Err(Error::Poisoned(cause.to_string())),
-            None => self.writer.lock().write(&*self.backend, commits),
-        };
+        let written = self.ensure_sound().and_then(|()| self.writer.lock().write(&*self.backend, commits));
         match written {
             Ok(starts) => outcomes.iter().zip(starts).for_each(|(outcome, starts)| _ = outcome.set(Ok(starts))),
             Err(error) => {
@@ -87,6 +84,10 @@ impl Store {
                 outcomes.iter().for_each(|outcome| _ = outcome.set(Err(error.clone())));
             }
         }
+    }
+
+    fn ensure_sound(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |cause| Err(Error::Poisoned(cause.to_string())))
     }
 
     /// The failed write, if any, because of which this store must be reopened.
@@ -122,12 +123,17 @@ impl Store {
     }
 
     /// The value of one mark.
+    ///
+    /// After a failed write no mark can be read. The next opening may find that write, so a recovery by the marks
+    /// before it could undo what it has committed.
     pub fn mark(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.ensure_sound()?;
         self.backend.get(&layout::named_key(MARK, key))
     }
 
     /// The marks whose keys start with `prefix`, each as the rest of its key and its value.
     pub fn marks(&self, prefix: &[u8]) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+        self.ensure_sound()?;
         let from = layout::named_key(MARK, prefix);
         let mut marks = Vec::new();
         self.backend.scan(&from, &[MARK + 1], &mut |key, value| {

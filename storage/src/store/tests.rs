@@ -67,7 +67,7 @@ fn concurrent_commits_get_numbers_of_their_own() {
 }
 
 #[test]
-fn a_failed_write_is_never_retried() {
+fn a_failed_write_is_never_retried_and_hides_the_marks() {
     struct FailsOnce(AtomicBool);
     impl Backend for FailsOnce {
         fn get(&self, _: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -92,6 +92,7 @@ fn a_failed_write_is_never_retried() {
     };
     assert!(matches!(mark(), Err(Error::Io(_))));
     assert!(matches!(mark(), Err(Error::Poisoned(_))));
+    assert!(matches!((store.mark(b"k"), store.marks(b"")), (Err(Error::Poisoned(_)), Err(Error::Poisoned(_)))));
 }
 
 #[test]
