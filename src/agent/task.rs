@@ -140,6 +140,14 @@ impl<T: Task> TaskThread<T> {
     }
 }
 
+/// A task that nobody can reach would keep the store open for ever.
+impl<T> Drop for TaskThread<T> {
+    fn drop(&mut self) {
+        self.shared.order.store(Order::Quit);
+        self.waker.wake();
+    }
+}
+
 fn keep_going(
     task: &mut impl Task,
     order: &AtomicCell<Order>,
@@ -181,5 +189,30 @@ fn keep_going(
         while clock.since(failed_at) < back_off && order.load() < Order::Stop {
             waker.sleep(clock, back_off.saturating_sub(clock.since(failed_at)));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crossbeam_channel::{Sender, bounded};
+
+    use super::*;
+
+    struct Idler(Sender<()>);
+
+    impl Task for Idler {
+        fn step(&mut self, order: Order) -> Result<Next> {
+            Ok(if order == Order::Quit { self.0.send(()).map(|()| Next::End)? } else { Next::Sleep(Duration::MAX) })
+        }
+
+        fn reset(&mut self) {}
+    }
+
+    #[test]
+    fn a_task_ends_when_its_thread_is_let_go() {
+        let ((ends, has_ended), reporter) = (bounded(1), Reporter::new("idler".into()));
+        let (own, supervisor) = Default::default();
+        drop(TaskThread::spawn(Idler(ends), Order::Run, own, reporter, supervisor, &System::real()).unwrap());
+        has_ended.recv_timeout(Duration::from_secs(60)).unwrap();
     }
 }
