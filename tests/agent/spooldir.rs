@@ -162,6 +162,18 @@ fn tracker_dir_leaves_the_input_alone_and_reads_it_once() {
 }
 
 #[test]
+fn a_file_whose_mark_cannot_be_looked_for_is_not_read_again() {
+    let sandbox = Sandbox::with_flow("sources.r1.trackingPolicy = tracker_dir");
+    sandbox.write("in/a", "once\n");
+    sandbox.drain();
+    let mark = sandbox.path("in/.flumespool/a.COMPLETED");
+    fs::remove_file(&mark).and_then(|()| std::os::unix::fs::symlink(&mark, &mark)).unwrap();
+    sandbox.write("in/b", "other\n");
+    sandbox.drain().says("cannot be looked for");
+    assert_eq!(sandbox.published("out"), ["once", "other"]);
+}
+
+#[test]
 fn headers_name_the_file() {
     let sandbox = Sandbox::with_flow(
         "sources.r1.fileHeader = true

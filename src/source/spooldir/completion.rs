@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::settings::{Completion, Spool};
 use crate::monitor::Count;
 use crate::source::SourceContext;
-use crate::system::{FileStamp, InputFile, create_folders, failpoint};
+use crate::system::{FileStamp, InputFile, create_folders, failpoint, is_absent};
 
 /// A writer that paused may go on in a file that is marked. The last few are watched, so that this is reported.
 const WATCHED_FILES: usize = 32;
@@ -54,10 +54,21 @@ impl Completer {
         path.into()
     }
 
-    /// Whether the tracker folder says that the file is done.
-    pub fn is_tracked(&self, name: &Path) -> bool {
-        self.spool.completion == Completion::Track
-            && self.context.system.disk.stamp(&self.with_suffix(self.spool.tracker.join(name), None)).is_ok()
+    /// Whether the tracker folder lacks a mark for the file. If that cannot be told, the file waits.
+    pub fn is_unmarked(&self, name: &Path) -> bool {
+        if self.spool.completion != Completion::Track {
+            return true;
+        }
+        let mark = self.with_suffix(self.spool.tracker.join(name), None);
+        match self.context.system.disk.stamp(&mark) {
+            Ok(_) => false,
+            Err(error) if is_absent(&error) || error.kind() == ErrorKind::InvalidFilename => true,
+            Err(error) => {
+                let message = format_args!("{name:?} waits, since its mark {mark:?} cannot be looked for: {error}");
+                self.context.reporter.error("tracker", message);
+                false
+            }
+        }
     }
 
     /// Marks the file, if it is still as it was when `read`. Returns false if it is not.

@@ -14,7 +14,7 @@ use super::set_aside;
 use super::settings::{Completion, Spool};
 use crate::event::{Mark, Record};
 use crate::source::SourceContext;
-use crate::system::{FileStamp, InputFile};
+use crate::system::{FileStamp, InputFile, is_absent};
 
 const HASHED_BYTES: u64 = 1024;
 
@@ -92,7 +92,8 @@ impl Cursors {
             let is_gone = context.system.disk.stamp(&path).is_err_and(|error| error.kind() == ErrorKind::NotFound);
             if is_gone && cursor.is_finished {
                 // The run that marked it may have died before its sync.
-                let folder = path.ancestors().skip(1).find(|folder| context.system.disk.stamp(folder).is_ok());
+                let is_left = |folder: &&Path| !context.system.disk.stamp(folder).is_err_and(|error| is_absent(&error));
+                let folder = path.ancestors().skip(1).find(is_left);
                 context.system.disk.sync_folder(folder.unwrap_or(root))?;
                 cursors.forget(&name);
                 continue;

@@ -118,9 +118,11 @@ impl SpoolSource {
             if aside.is_some() {
                 present.insert(name.to_owned());
             }
+            // The run that marked it may have died before its sync, so the mark is made again.
+            let is_unsettled = self.cursors.get(name).is_some_and(|cursor| cursor.is_finished);
             !aside.is_some_and(|(was, retry_at)| was == stamp && began < *retry_at)
                 && !self.ending.contains(name)
-                && !self.completer.is_tracked(name)
+                && (is_unsettled || self.completer.is_unmarked(name))
         })?;
         self.set_aside.retain(|name, _| present.contains(name));
         self.queue = queue;
