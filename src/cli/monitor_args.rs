@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::java_flags::SystemProperties;
 use crate::agent::Handle;
-use crate::net::Listener;
+use crate::net::{Listener, split_port};
 use crate::system::host;
 use crate::telemetry::push::{self, Receiver};
 use crate::telemetry::routes;
@@ -72,9 +72,6 @@ fn flume_address(properties: &SystemProperties) -> Option<String> {
 }
 
 fn host_and_port(address: &str, default_port: u16) -> Result<(String, u16)> {
-    let (host, port) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
-        Some((host, port)) => (host, port.parse().with_context(|| format!("{address:?} does not end in a port"))?),
-        None => (address, default_port),
-    };
-    Ok((host.trim_matches(['[', ']']).to_owned(), port))
+    let (host, port) = split_port(address).with_context(|| format!("{address:?} does not end in a port"))?;
+    Ok((host.trim_matches(['[', ']']).to_owned(), port.unwrap_or(default_port)))
 }

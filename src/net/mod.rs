@@ -21,7 +21,7 @@ pub use ip_filter::{IpFilter, host_name};
 pub use listener::{Address, Connection, Door, Limits, Listener, Patience};
 pub use packer::{Packed, pack};
 pub use udp::{Datagram, UdpListener};
-pub use wire::{Remote, Wire};
+pub use wire::{Remote, Wire, split_port};
 
 /// What a server of Flume's RPC protocols says to a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

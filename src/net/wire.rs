@@ -225,3 +225,11 @@ impl Write for Socket {
         Ok(())
     }
 }
+
+/// Takes `HOST[:PORT]` apart. An IPv6 address keeps its brackets.
+pub fn split_port(address: &str) -> Result<(&str, Option<u16>), std::num::ParseIntError> {
+    match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
+        Some((host, port)) => Ok((host, Some(port.parse()?))),
+        None => Ok((address, None)),
+    }
+}

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::message::{Fields, Framing, MAX_FIELDS, read_body, read_head};
 use crate::config::Value;
-use crate::net::{Input, Remote, Wire};
+use crate::net::{Input, Remote, Wire, split_port};
 
 /// After a longer answer the connection is closed, with the rest unread.
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -39,10 +39,8 @@ impl Endpoint {
         let (scheme, rest) = url.split_once("://")?;
         let is_secure = ["http", "https"].iter().position(|known| known.eq_ignore_ascii_case(scheme))? == 1;
         let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-        let (host, port) = match authority.rsplit_once(':').filter(|_| !authority.ends_with(']')) {
-            Some((host, port)) => (host, port.parse().ok()?),
-            None => (authority, if is_secure { 443 } else { 80 }),
-        };
+        let (host, port) = split_port(authority).ok()?;
+        let port = port.unwrap_or(if is_secure { 443 } else { 80 });
         let host = host.trim_start_matches('[').trim_end_matches(']').to_owned();
         let target = if target.starts_with('/') { target.to_owned() } else { format!("/{target}") };
         let is_valid = !host.is_empty() && !authority.contains('@');

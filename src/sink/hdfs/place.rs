@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::config::{HadoopConfig, Millis, Section, settings};
+use crate::net::split_port;
 use crate::sink::escapes::Template;
 use crate::sink::files::{self, NO_HOST_REMEDY, Target};
 use crate::system::hdfs::{CLIENT_KEYS, Cluster};
@@ -112,10 +113,7 @@ fn cluster(section: &Section, authority: Option<&str>, access: Access) -> Option
 }
 
 fn url_of(authority: &str, hadoop: &HadoopConfig) -> Result<String, &'static str> {
-    let (host, port) = match authority.rsplit_once(':').filter(|_| !authority.ends_with(']')) {
-        Some((host, port)) => (host, Some(port.parse::<u16>().map_err(|_| "the URL's port is not a port")?)),
-        None => (authority, None),
-    };
+    let (host, port) = split_port(authority).map_err(|_| "the URL's port is not a port")?;
     let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
     let is_name = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
     if !is_name && bracketed.is_none_or(|address| address.parse::<std::net::Ipv6Addr>().is_err()) {
