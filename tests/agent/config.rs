@@ -134,7 +134,9 @@ fn a_reader_that_leaves_ends_a_listing_and_changes_no_verdict() {
     crate::support::wait_for("the commit", || sandbox.path("in/a.COMPLETED").exists());
     let unread = |words: &str| {
         let mut command = sandbox.command(&words.split(' ').collect::<Vec<_>>());
-        command.stdout(std::io::pipe().unwrap().1).output().unwrap().status.code()
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        command.stdout(writer).output().unwrap().status.code()
     };
     assert_eq!(unread("channel dump c1 --state-dir data/millrace"), Some(0));
     assert_eq!(unread("top --state-dir data/millrace"), Some(0));
