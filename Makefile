@@ -1,18 +1,21 @@
 # Each target installs what it needs. See the README.
 
-.PHONY: simulate demo test lint release bench package reference setup power-cut soak
+.PHONY: simulate demo test lint fuzz release bench package reference setup power-cut soak
 
 demo: setup
 	cargo build --locked
 	scripts/demo target/debug/millrace
 
 test: setup
-	cargo test --locked --workspace --exclude millrace-fuzz --no-fail-fast
+	cargo test --locked --workspace --no-fail-fast
 
 lint: setup
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	scripts/lint-python
+
+fuzz: setup
+	scripts/fuzz
 
 release: setup
 	cargo build --locked --release

@@ -1,15 +1,26 @@
-//! The project's own benchmarks and fuzz targets reach in through here. None of it is a stable API.
+//! The project's own benchmarks and fuzz targets reach in through here, under the feature `internals`.
 
-pub use crate::agent::AgentPlan;
-pub use crate::avro::container::{BlockCodec as AvroCodec, Head as AvroHead};
-pub use crate::avro::schema::Schema as AvroSchema;
-pub use crate::channel::{CHANNELS, Channel, Ledger, Transaction};
-pub use crate::config::{Document, Options};
-pub use crate::event::{Batch, Draft, Slice};
+pub use crate::agent::{AgentPlan, claims_ended_on};
+pub use crate::avro::put_event;
+pub use crate::channel::{CHANNELS, Channel, Ledger, Transaction, import_backlog, stored_blocks};
+pub use crate::checkpoint::Checkpoint;
+pub use crate::config::{Document, HadoopConfig, Options};
+pub use crate::event::{Batch, Draft, Mark, Record, Slice};
 pub use crate::interceptor::INTERCEPTORS;
-pub use crate::kafka::translate_jaas_file;
+pub use crate::kafka::{ClientSettings, jaas};
 pub use crate::monitor::Reporter;
-pub use crate::sink::{Parcel, SINKS, SinkContext};
-pub use crate::source::fuzzing;
-pub use crate::system::System;
+pub use crate::sink::{Parcel, Preview, SINKS, Sink, SinkContext};
+pub use crate::source::http::json::parse as parse_json_events;
+pub use crate::source::{Reading, SOURCES, SourceContext, SourcePlan};
 pub use crate::system::workers::Workers;
+pub use crate::system::{Clock, FileStamp, FileSystem, InputFile, InputFiles, OutputFile, System, host};
+pub use crate::tls::KeyStore;
+
+pub mod net {
+    pub use crate::net::{Inflater, Input, avro, http, thrift};
+}
+
+pub mod syslog {
+    pub use crate::source::syslog::message::Dialect;
+    pub use crate::source::syslog::parser::{Keep, Parser, Rules};
+}

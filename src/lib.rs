@@ -8,7 +8,7 @@
 //! A config passes three stages: text with spans (`config`), a plan that did no I/O (`agent::plan`),
 //! and running components (`agent`). `docs/architecture.md` is the tour.
 
-#![allow(missing_docs, reason = "`internals` makes private items reachable; each public module warns again")]
+#![cfg_attr(feature = "internals", allow(missing_docs, reason = "private items become reachable"))]
 
 mod agent;
 mod avro;
@@ -18,7 +18,6 @@ mod checkpoint;
 pub mod cli;
 mod config;
 mod election;
-#[warn(missing_docs)]
 pub mod embed;
 mod event;
 mod interceptor;
@@ -34,5 +33,6 @@ mod system;
 mod telemetry;
 mod tls;
 
+#[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;

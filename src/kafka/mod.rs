@@ -7,7 +7,7 @@
 mod bulk;
 mod checkpoint;
 mod client;
-mod jaas;
+pub mod jaas;
 mod keys;
 mod member;
 mod producer;
@@ -18,7 +18,6 @@ mod watchdog;
 pub mod zookeeper;
 
 pub use client::{Connection, Context, is_legal_topic, partition_count};
-pub use jaas::translate_file as translate_jaas_file;
 pub use keys::{ChannelTopic, Cluster, Receiving, Sending, TopicName};
 pub use member::{Deposed, IDLE_POLL, Member, Owned, Subscription, Topics, Turn};
 pub use producer::{Delivery, OpenProducer, Producer, Refused, open_producer};

@@ -15,6 +15,7 @@ mod udp;
 mod wire;
 
 pub use collector::Collector;
+#[cfg(feature = "internals")]
 pub use deflate::Inflater;
 pub use input::{Input, MAX_REQUEST_BYTES, Refusal};
 pub use ip_filter::{IpFilter, host_name};

@@ -6,8 +6,7 @@
 mod avro;
 mod editlog;
 mod exec;
-pub mod fuzzing;
-mod http;
+pub mod http;
 mod inlet;
 mod kafka;
 mod lines;
@@ -18,7 +17,7 @@ mod retained;
 mod seq;
 mod spooldir;
 mod stress;
-mod syslog;
+pub mod syslog;
 mod taildir;
 mod thrift;
 

@@ -1,7 +1,7 @@
 //! Confirms the last batch before an idle spell by asking the JournalNodes. `docs/edits.md` says why that is safe.
 
 mod confirmer;
-mod rpc;
+pub(crate) mod rpc;
 
 pub(crate) use confirmer::Confirmer;
 

@@ -45,17 +45,7 @@ impl Connection {
         // The end that a node reports for an open segment is a counter, which can be left over from an older segment.
         // But it lists a segment that starts before the txid asked for only if it finds that txid in the file.
         let reply = self.call("getEditLogManifest", request(journal_id).number(2, txid).number(4, 1))?;
-        let mut holds = false;
-        for_each_field(bytes_field(&reply, 1).ok_or_else(malformed)?, |number, value| {
-            if let (1, Value::Bytes(log)) = (number, value) {
-                // An unknown end is a negative number.
-                let reaches = i64::try_from(number_field(log, 2)?).is_ok_and(|end| end.cast_unsigned() >= txid);
-                holds |= number_field(log, 1)? == segment && reaches;
-            }
-            Some(())
-        })
-        .ok_or_else(malformed)?;
-        Ok(holds)
+        manifest_holds(&reply, segment, txid)
     }
 
     pub fn last_promised_epoch(&mut self, journal_id: &str) -> io::Result<u64> {
@@ -70,15 +60,7 @@ impl Connection {
 
         let size = Cursor(&self.receive(4, deadline)?).count().filter(|&size| size <= MAX_REPLY_SIZE);
         let reply = self.receive(size.ok_or_else(malformed)?, deadline)?;
-        let mut reply = Cursor(&reply);
-        let header = reply.delimited().ok_or_else(malformed)?;
-        if number_field(header, 2) != Some(0) {
-            let message = String::from_utf8_lossy(bytes_field(header, 5).ok_or_else(malformed)?);
-            let summary: String = message.chars().take_while(|c| !c.is_control()).take(200).collect();
-            return Err(io::Error::other(format!("it refused: {summary}")));
-        }
-        let is_ours = number_field(header, 1) == u64::try_from(self.call_id).ok();
-        reply.delimited().filter(|_| is_ours).map(<[u8]>::to_vec).ok_or_else(malformed)
+        result_of(&reply, self.call_id)
     }
 
     /// The deadline covers all the reads, so a peer cannot hold the thread by sending a byte at a time.
@@ -97,6 +79,32 @@ impl Connection {
         }
         Ok(bytes)
     }
+}
+
+pub(crate) fn result_of(reply: &[u8], call_id: i32) -> io::Result<Vec<u8>> {
+    let mut reply = Cursor(reply);
+    let header = reply.delimited().ok_or_else(malformed)?;
+    if number_field(header, 2) != Some(0) {
+        let message = String::from_utf8_lossy(bytes_field(header, 5).ok_or_else(malformed)?);
+        let summary: String = message.chars().take_while(|c| !c.is_control()).take(200).collect();
+        return Err(io::Error::other(format!("it refused: {summary}")));
+    }
+    let is_ours = number_field(header, 1) == u64::try_from(call_id).ok();
+    reply.delimited().filter(|_| is_ours).map(<[u8]>::to_vec).ok_or_else(malformed)
+}
+
+pub(crate) fn manifest_holds(reply: &[u8], segment: u64, txid: u64) -> io::Result<bool> {
+    let mut holds = false;
+    for_each_field(bytes_field(reply, 1).ok_or_else(malformed)?, |number, value| {
+        if let (1, Value::Bytes(log)) = (number, value) {
+            // An unknown end is a negative number.
+            let reaches = i64::try_from(number_field(log, 2)?).is_ok_and(|end| end.cast_unsigned() >= txid);
+            holds |= number_field(log, 1)? == segment && reaches;
+        }
+        Some(())
+    })
+    .ok_or_else(malformed)?;
+    Ok(holds)
 }
 
 fn malformed() -> io::Error {

@@ -11,6 +11,7 @@ pub use directory::DirectoryWriter;
 pub use edit::Edit;
 
 use crate::decode::frame;
+use crate::quorum::rpc;
 use crate::segment::Segment;
 use crate::{Chunk, Layout};
 
@@ -38,4 +39,9 @@ pub fn chunk_ignoring_checksums(layout: Layout, bytes: &[u8]) -> Option<Chunk> {
     let run = frame::scan(bytes, layout, None, u64::MAX, false).0?;
     let bytes = bytes[..run.size].to_vec();
     Some(Chunk { path: Path::new("memory").into(), layout, offset: 0, run, bytes, verified: true })
+}
+
+/// Whether `reply`, as a JournalNode's answer to the first call, says that the first segment reaches txid 2.
+pub fn read_journal_reply(reply: &[u8]) -> bool {
+    rpc::result_of(reply, 1).and_then(|manifest| rpc::manifest_holds(&manifest, 1, 2)).unwrap_or(false)
 }

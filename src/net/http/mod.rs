@@ -4,5 +4,7 @@ mod client;
 mod message;
 mod server;
 
-pub use client::{Endpoint, HttpClient, read_response};
-pub use server::{Request, Response, read_request, serve};
+pub use client::{Endpoint, HttpClient};
+pub use server::{Request, Response, serve};
+#[cfg(feature = "internals")]
+pub use {client::read_response, server::read_request};

@@ -2,8 +2,6 @@
 
 use std::fs;
 
-use millrace::internals::AvroSchema;
-
 use super::decode::{avro_container, records};
 use super::formats::sample;
 use crate::support::Sandbox;
@@ -70,15 +68,6 @@ fn mutated_containers_never_cause_a_panic() {
     }
     let log = sandbox.try_drain(&[]).says("files set aside: ").log;
     assert!(!log.contains("panicked") && !log.contains("restarts"), "{log}");
-}
-
-#[test]
-fn a_datum_is_bounded_in_depth_and_in_values_that_take_no_room() {
-    let is_datum = |schema: &str, body: &[u8]| AvroSchema::parse(schema.as_bytes()).unwrap().is_datum(body);
-    let nulls = r#"{"type":"array","items":"null"}"#;
-    assert!(is_datum(nulls, &[20, 0]) && !is_datum(nulls, &[0xFE, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0x7F, 0]));
-    let list = r#"{"type":"record","name":"L","fields":[{"name":"next","type":["null","L"]}]}"#;
-    assert!(is_datum(list, &[2, 2, 0]) && !is_datum(list, &[vec![2; 100_000], vec![0]].concat()));
 }
 
 #[test]

@@ -1,0 +1,105 @@
+//! What peers send: Avro RPC, Thrift, HTTP with its JSON events, and syslog. The first byte says which.
+//!
+//! Each function returns how many events or answers it found.
+
+use std::io::{BufReader, Read};
+
+use jiff::tz::TimeZone;
+use millrace::internals::net::avro::{self, AvroClient, Session};
+use millrace::internals::net::thrift::{self, Call, Protocol, ThriftClient};
+use millrace::internals::net::{Inflater, Input, http};
+use millrace::internals::syslog::{Dialect, Keep, Parser, Rules};
+use millrace::internals::{Batch, parse_json_events, put_event};
+use millrace_compat::charset::Charset;
+
+use crate::input::events_of;
+
+pub fn run(bytes: &[u8]) -> bool {
+    let found = match bytes {
+        [b'a', rest @ ..] => avro_rpc(rest),
+        [b't', rest @ ..] => thrift_rpc(rest),
+        [b'h', rest @ ..] => http_message(rest),
+        [b'j', rest @ ..] => json_events(rest),
+        [b's', rest @ ..] => syslog(rest),
+        _ => 0,
+    };
+    found > 0
+}
+
+/// The events can be sent on to another agent, which gets the same.
+fn inspect(batch: Batch) -> usize {
+    // Two hashes of a protocol around its empty text, no metadata twice, and the message's name.
+    let greeting = [&[0; 16][..], &[2, 0], &[0; 16], &[0, 0], b"\x16appendBatch"];
+    let mut call = greeting.concat();
+    for event in 0..batch.len() {
+        call.push(2);
+        put_event(&mut call, &batch, event);
+    }
+    call.push(0);
+    assert_eq!(events_of(&Session::new("fuzz").read(&call).unwrap().unwrap().batch), events_of(&batch));
+    batch.len()
+}
+
+struct Inflated<'a>(Inflater, &'a [u8]);
+
+impl Read for Inflated<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        self.0.read(&mut self.1, buffer)
+    }
+}
+
+fn avro_rpc(mut bytes: &[u8]) -> usize {
+    avro_frames(&mut BufReader::new(Inflated(Inflater::default(), bytes))) + avro_frames(&mut bytes)
+}
+
+fn avro_frames(input: &mut impl Input) -> usize {
+    let (mut session, mut found) = (Session::new("fuzz"), 0);
+    while let Ok((_, frame)) = avro::read_frame(input) {
+        _ = (AvroClient::read_greeting(&frame), AvroClient::read_status(&frame));
+        found += session.read(&frame).ok().flatten().map_or(0, |call| inspect(call.batch));
+        session.acknowledge(0);
+    }
+    found
+}
+
+fn thrift_rpc(mut bytes: &[u8]) -> usize {
+    let mut found = 0;
+    while let Ok(frame) = thrift::read_frame(&mut bytes) {
+        for protocol in [Protocol::Compact, Protocol::Binary] {
+            found += usize::from(ThriftClient::read_status(protocol, &frame, 1).is_ok());
+            found += Call::open(protocol, &frame).and_then(|mut call| call.events()).map_or(0, inspect);
+        }
+    }
+    found
+}
+
+fn http_message(mut bytes: &[u8]) -> usize {
+    let mut found = usize::from(http::read_response(&mut &*bytes).is_ok());
+    while let Ok(request) = http::read_request(&mut bytes, 1 << 20, |_| Ok(())) {
+        found += request.parameters().count() + json_events(&request.body);
+    }
+    found
+}
+
+fn json_events(bytes: &[u8]) -> usize {
+    let charsets = ["UTF-8", "UTF-16"].into_iter().filter_map(Charset::for_name);
+    charsets.map(|charset| parse_json_events(bytes, charset).map_or(0, inspect)).sum()
+}
+
+/// Also holds that the events do not depend on how the stream is cut into reads.
+fn syslog(bytes: &[u8]) -> usize {
+    let keeps = [Keep::All, Keep::Some([true; 4]), Keep::Some([false; 4])];
+    let parse = |dialect, read_size| {
+        let (keep, zone) = (keeps[bytes.len() % keeps.len()], TimeZone::UTC);
+        let mut parser = Parser::new(Rules { dialect, keep, zone, format: None, charset: Charset::UTF_8 });
+        let (mut messages, mut unended) = (parser.begin(1_700_000_000_000), Vec::new());
+        bytes.chunks(read_size).chain([&[][..]]).for_each(|read| _ = messages.push_stream(&mut unended, read, 100));
+        events_of(&messages.finish())
+    };
+    let agree = |dialect| {
+        let whole = parse(dialect, usize::MAX);
+        assert_eq!(whole, parse(dialect, 7));
+        whole.len()
+    };
+    agree(Dialect::Classic) + agree(Dialect::Multiport)
+}

@@ -1,0 +1,109 @@
+//! What says how far the work has come: cursors and receipts, and Flume's own files. The first byte says which.
+
+use std::io::Write;
+
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use millrace::internals::{Checkpoint, Record, SourcePlan, claims_ended_on, import_backlog, stored_blocks};
+use millrace_editlog::Position;
+
+use crate::input::{batch_of, events_of, text};
+use crate::memory::NOW_MS;
+use crate::world::{self, World};
+
+const FILE: &[u8] = b"one\ntwo\nthree\nfour\n";
+const SINK: [(&str, &str); 1] = [("hdfs.path", "/out")];
+
+pub fn run(bytes: &[u8]) -> bool {
+    let [kind, rest @ ..] = bytes else { return false };
+    match kind {
+        b's' => source_cursor(&world::spooldir(&[]).unwrap(), rest),
+        b't' => source_cursor(&world::taildir(), rest),
+        b'f' => file_receipts(rest),
+        b'n' => note_of_files(rest),
+        b'c' => other_records(rest),
+        b'T' => taken_over(&world::spooldir(&[]).unwrap(), "/in/.flumespool/.flumespool-main.meta", rest),
+        b'P' => taken_over(&world::taildir(), "/positions.json", rest),
+        b'L' => flume_logs(rest),
+        _ => false,
+    }
+}
+
+/// Replaces part of one sound mark. `change` is which mark, where, how many bytes go, and what takes their place.
+fn damage(world: &World, change: &[u8]) {
+    let [mark, start, length, new @ ..] = change else { return };
+    let mut keys = world.keys.0.lock();
+    let place = usize::from(*mark) % keys.len();
+    let value = keys.values_mut().nth(place).unwrap();
+    let start = usize::from(*start) % (value.len() + 1);
+    value.splice(start..value.len().min(start + usize::from(*length)), new.iter().copied());
+}
+
+/// Whatever the position, the source gives an end of the file, and nothing else.
+fn reads_on(world: &World, plan: &SourcePlan) -> bool {
+    let mut events = Vec::new();
+    let outcome = world.read(plan, 2, 20, &mut events);
+    assert_ne!(outcome, Some(false), "the source never ends");
+    let read: Vec<_> = events.into_iter().flat_map(|(_, body)| [body, vec![b'\n']].concat()).collect();
+    assert!(FILE.ends_with(&read) || outcome.is_none(), "{}", read.escape_ascii());
+    outcome.is_some() && read.len() < FILE.len()
+}
+
+fn source_cursor(plan: &SourcePlan, change: &[u8]) -> bool {
+    let (world, mut events) = (World::with_file(FILE), Vec::new());
+    world.read(plan, 1, 2, &mut events).unwrap();
+    damage(&world, change);
+    reads_on(&world, plan)
+}
+
+fn taken_over(plan: &SourcePlan, path: &str, content: &[u8]) -> bool {
+    let world = World::with_file(FILE);
+    world.disk.write(path, content);
+    reads_on(&world, plan)
+}
+
+fn file_receipts(change: &[u8]) -> bool {
+    let world = World::new();
+    world.write(&mut *world.file_sink(&SINK).unwrap(), batch_of(b"1\n2", &[]), false).unwrap();
+    damage(&world, change);
+    world.file_sink(&SINK).and_then(|mut sink| world.write(&mut *sink, batch_of(b"3", &[]), true)).is_some()
+}
+
+/// Whoever may commit to a Kafka group can write this note, so it must move no file that is not in use.
+fn note_of_files(fields: &[u8]) -> bool {
+    let (world, mut packer) =
+        (World::new(), flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::none()));
+    packer.write_all(fields).unwrap();
+    world.disk.write("/out/a.1", b"published\n");
+    world.disk.write("/out/a.1.0123abcd-0123456789ab.tmp", b"in use\n");
+    let mut files = world.file_sink(&SINK).unwrap().for_partition(0, 1).unwrap();
+    _ = files.take_over(&text(fields));
+    let outcome =
+        files.take_over(&format!("millrace-files 1 {}", BASE64_STANDARD_NO_PAD.encode(packer.finish().unwrap())));
+    assert!(world.disk.files().contains(&("/out/a.1".into(), b"published\n".to_vec())));
+    outcome.is_ok()
+}
+
+fn other_records(bytes: &[u8]) -> bool {
+    let world = World::new();
+    world.keys.0.lock().insert(b"mclaim/k".to_vec(), bytes.to_vec());
+    let is_claim = claims_ended_on(&world.store, "c").is_ok();
+    let checkpoint = Checkpoint::decode(bytes).inspect(|checkpoint| {
+        _ = checkpoint.txid();
+        assert_eq!(Checkpoint::decode(&checkpoint.encode()).unwrap().encode(), checkpoint.encode());
+    });
+    let position = Position::from_bytes(&[bytes, &crc32fast::hash(bytes).to_be_bytes()].concat())
+        .inspect(|position| assert_eq!(&Position::from_bytes(&position.to_bytes()).unwrap(), position));
+    is_claim || checkpoint.is_ok() || position.is_ok()
+}
+
+/// Each event of the backlog can be read from the channel, and a second import adds none.
+fn flume_logs(log: &[u8]) -> bool {
+    let (world, folder) = (World::new(), tempfile::tempdir().unwrap());
+    std::fs::write(folder.path().join("log-1"), log).unwrap();
+    let import = || import_backlog(&world.store, "c", &[folder.path().to_owned()], NOW_MS);
+    let Ok(count) = import() else { return false };
+    let blocks = stored_blocks(&world.store, "c", 0..count as u64);
+    assert_eq!(blocks.map(|(_, block)| events_of(&block.unwrap().1).len()).sum::<usize>(), count);
+    assert_eq!(import().unwrap(), 0);
+    count > 0
+}

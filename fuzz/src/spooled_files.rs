@@ -1,0 +1,52 @@
+//! Files as spooldir and taildir read them: lines in any charset, joined lines, and Avro containers with their schemas.
+//! The lines are a kind, a charset and a setting, and the rest is the file.
+
+use millrace::internals::SourcePlan;
+
+use crate::input::{Event, lines, text};
+use crate::world::{self, World};
+
+const MAX_PIECES: usize = 12;
+
+pub fn run(bytes: &[u8]) -> bool {
+    let [kind, charset, setting, content] = lines(bytes);
+    let (charset, setting) = (text(charset), text(setting));
+    let policy = ["FAIL", "REPLACE", "IGNORE"][kind.len() % 3];
+    let spooled =
+        |key, value| world::spooldir(&[("inputCharset", &charset), ("decodeErrorPolicy", policy), (key, value)]);
+    let plan = match kind.first() {
+        Some(b'l') => spooled("deserializer.maxLineLength", &setting),
+        Some(b'o') => spooled("deserializer.outputCharset", &setting),
+        Some(b's') => spooled("deserializer.multiline.startPattern", "^[A-Z]"),
+        Some(b'e') => spooled("deserializer.multiline.endPattern", ";$"),
+        Some(b'a') => spooled("deserializer", "AVRO"),
+        Some(b't') => Some(world::taildir()),
+        _ => None,
+    };
+    let Some(plan) = plan else { return false };
+    let is_tailed = kind[0] == b't';
+
+    // The events depend neither on the size of pieces nor on restarts between them.
+    let (at_once, is_whole) = read(&plan, content, 1000, 1, is_tailed);
+    let (one_by_one, is_also_whole) = read(&plan, content, 1, MAX_PIECES, is_tailed);
+    assert!(at_once.iter().zip(&one_by_one).all(|(one, other)| one == other), "{at_once:?}\n{one_by_one:?}");
+    assert!(!is_whole || at_once.len() >= one_by_one.len());
+    assert!(!is_also_whole || at_once.len() <= one_by_one.len());
+
+    let is_plain = content.iter().all(|&byte| byte == b'\n' || (b' '..=b'~').contains(&byte));
+    if is_plain && is_whole && (is_tailed || (kind[0] == b'l' && charset.is_empty() && setting.is_empty())) {
+        let lines = content.split_inclusive(|&byte| byte == b'\n');
+        let lines = lines.filter_map(|line| line.strip_suffix(b"\n").or((!is_tailed).then_some(line)));
+        assert!(lines.eq(at_once.iter().map(|(_, body)| body)) || content.starts_with(b"BZh"));
+    }
+    is_whole && !at_once.is_empty()
+}
+
+/// The first events, and whether they are all that the file has.
+fn read(plan: &SourcePlan, content: &[u8], max_events: usize, starts: usize, is_tailed: bool) -> (Vec<Event>, bool) {
+    let (world, mut events) = (World::with_file(content), Vec::new());
+    let mut start = |_| world.read(plan, max_events, MAX_PIECES / starts, &mut events).expect("no file stops a source");
+    let has_ended = (0..starts).any(&mut start);
+    let is_marked = world.disk.files().iter().any(|(path, _)| path.ends_with("file.COMPLETED"));
+    (events, if is_tailed { has_ended } else { is_marked })
+}
