@@ -13,6 +13,7 @@ use crate::system::host;
 const TIMESTAMP: &str = "timestamp";
 /// Since 1980 every zone's offset is a multiple of 15 minutes.
 const REGULAR_OFFSETS_FROM_MS: i64 = 315_532_800_000;
+const MAX_TEMPLATE_BYTES: usize = 16 << 10;
 const MAX_CACHE_SLOTS: usize = 4096;
 
 /// Text with escapes.
@@ -56,6 +57,9 @@ impl Value for Template {
     }
 
     fn parse(text: &str, warnings: &mut Vec<String>) -> Result<Self, String> {
+        if text.len() > MAX_TEMPLATE_BYTES {
+            return Err("is over 16 KiB, the limit for text with escapes".into());
+        }
         let (mut template, mut rest) = (Self::default(), text);
         while let Some((before, after)) = rest.split_once('%') {
             template.push_text(before);
@@ -178,9 +182,10 @@ impl Template {
         };
         let period_ms = self.0.iter().filter_map(period).min().unwrap_or(i64::MAX);
         let times = batch.column(TIMESTAMP).filter(|_| self.needs_time() && !rules.uses_clock);
+        let regular_from_ms = times.map_or(0, |_| rules.regular_from_ms());
         let slot_of = |text: Option<&str>| {
             let ms: i64 = text?.parse().ok()?;
-            let period = if ms < REGULAR_OFFSETS_FROM_MS { period_ms.min(1000) } else { period_ms };
+            let period = if ms < regular_from_ms { period_ms.min(1000) } else { period_ms };
             Some(ms.saturating_sub(ms.rem_euclid(period)))
         };
         let codes = times.into_iter().flat_map(|times| (0..=times.last_code()).map(|code| times.value_of(code)));
@@ -215,6 +220,15 @@ impl Template {
 }
 
 impl TimeRules {
+    /// From when the zone's offset changes only on a quarter of an hour. Some have changed at a minute past midnight.
+    fn regular_from_ms(&self) -> i64 {
+        const QUARTER_MS: i64 = 900_000;
+        const YEAR_2030: Timestamp = Timestamp::constant(1_893_456_000, 0);
+        let changes = self.zone.preceding(YEAR_2030).map(|change| change.timestamp().as_millisecond());
+        let odd = changes.take_while(|&ms| ms >= REGULAR_OFFSETS_FROM_MS).find(|ms| ms % QUARTER_MS != 0);
+        odd.map_or(REGULAR_OFFSETS_FROM_MS, |ms| ms + QUARTER_MS)
+    }
+
     fn local_time(&self, millis: &str) -> Option<jiff::ZonedDateTime> {
         let time = Timestamp::from_millisecond(millis.parse().ok()?).ok()?.to_zoned_datetime(self.zone.clone());
         let Some((unit, step)) = self.rounding else { return Some(time) };
