@@ -13,4 +13,4 @@ pub use column::{ABSENT, Column};
 pub use draft::{Draft, Origin, Reject};
 pub use failure::NeedsOperator;
 pub use guarantee::{Guarantee, Promise};
-pub use record::{Mark, Record};
+pub use record::{Mark, Record, can_grow};

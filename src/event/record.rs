@@ -13,12 +13,22 @@ pub struct Mark {
     pub value: Option<Vec<u8>>,
 }
 
+/// Whether `numbers` are offsets or counts that can still be added to.
+pub fn can_grow(numbers: &[u64]) -> bool {
+    numbers.iter().all(|&number| number < 1 << 62)
+}
+
 /// A small stored value: one byte of version, then its fields in postcard's encoding.
 pub trait Record: Serialize + DeserializeOwned {
     /// What to call it in an error.
     const NAME: &str;
     /// Any change to the fields needs a new version, and a `decode` that still reads the old ones.
     const VERSION: u8;
+
+    /// Whether millrace could have written these fields. The code that reads them relies on it.
+    fn is_sound(&self) -> bool {
+        true
+    }
 
     fn encode(&self) -> Vec<u8> {
         postcard::to_extend(self, vec![Self::VERSION]).expect("plain data serializes into a growing buffer")
@@ -27,7 +37,8 @@ pub trait Record: Serialize + DeserializeOwned {
     fn decode(bytes: &[u8]) -> Result<Self> {
         match bytes.split_first() {
             Some((&version, fields)) if version == Self::VERSION => {
-                postcard::from_bytes(fields).with_context(|| format!("the store holds a damaged {}", Self::NAME))
+                let record = postcard::from_bytes(fields).ok().filter(Self::is_sound);
+                record.with_context(|| format!("the store holds a damaged {}", Self::NAME))
             }
             Some((version, _)) => bail!("the store holds a {} of version {version}: run a newer millrace", Self::NAME),
             None => bail!("the store holds an empty {}", Self::NAME),

@@ -78,8 +78,10 @@ impl Progress {
         let words = decode_words(bytes)?;
         let (&[tail, kept_from, kept_bytes], bounds) = words.split_first_chunk()?;
         let (ranges, []) = bounds.as_chunks() else { return None };
+        // Both are added to.
+        let is_sound = tail.max(kept_bytes) < 1 << 62 && bounds.iter().all(|&bound| bound <= tail);
         let undelivered = ranges.iter().map(|&[start, end]| start..end).collect();
-        Some(Self { tail, kept_from, kept_bytes, undelivered })
+        is_sound.then_some(Self { tail, kept_from, kept_bytes, undelivered })
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use millrace_storage::Store;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Mark, Record};
+use crate::event::{Mark, Record, can_grow};
 use crate::monitor::{Count, Reporter};
 use crate::system::{FileSystem, failpoint, is_absent};
 
@@ -33,6 +33,10 @@ pub struct FileRecord {
 impl Record for FileRecord {
     const NAME: &str = "record of a file";
     const VERSION: u8 = 1;
+
+    fn is_sound(&self) -> bool {
+        can_grow(&[self.counter, self.length])
+    }
 }
 
 #[test]
@@ -49,6 +53,10 @@ pub struct LastCounter(pub u64);
 impl Record for LastCounter {
     const NAME: &str = "file counter";
     const VERSION: u8 = 1;
+
+    fn is_sound(&self) -> bool {
+        can_grow(&[self.0])
+    }
 }
 
 #[test]

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::deserializer::Place;
 use super::set_aside;
 use super::settings::{Completion, Spool};
-use crate::event::{Mark, Record};
+use crate::event::{Mark, Record, can_grow};
 use crate::source::SourceContext;
 use crate::system::{FileStamp, InputFile, is_absent};
 
@@ -31,6 +31,10 @@ pub struct Cursor {
 impl Record for Cursor {
     const NAME: &str = "spooldir cursor";
     const VERSION: u8 = 1;
+
+    fn is_sound(&self) -> bool {
+        can_grow(&[self.place.offset, self.place.records])
+    }
 }
 
 #[test]

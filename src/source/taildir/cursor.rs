@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::Record;
+use crate::event::{Record, can_grow};
 use crate::system::{FileStamp, InputFile};
 
 pub const HEAD_BYTES: usize = 256;
@@ -39,6 +39,10 @@ pub struct Cursor {
 impl Record for Cursor {
     const NAME: &str = "taildir cursor";
     const VERSION: u8 = 1;
+
+    fn is_sound(&self) -> bool {
+        can_grow(&[self.offset, self.lines.unwrap_or(0), self.size]) && self.head.len() <= HEAD_BYTES
+    }
 }
 
 #[test]
