@@ -1,5 +1,6 @@
 //! Tests of the real binary. They are one program, since each program costs a link with RocksDB.
 
+mod backlog;
 mod components;
 mod config;
 mod crash;

@@ -5,7 +5,7 @@ use rdkafka::Offset;
 use serde_json::{Value, json};
 
 use super::workers::Workers;
-use super::{assert_same, cat, lines, mkdirs, parsed, txids};
+use super::{assert_same, cat, lines, mkdirs, parsed, paths, txids};
 use crate::support::kafka::{Topic, bootstrap};
 use crate::support::{Sandbox, variable};
 
@@ -271,4 +271,26 @@ fn a_reload_restarts_a_publisher_only_if_its_keys_change() {
     }
     assert_eq!(agent.stop().log.matches("leads from txid").count(), 2);
     assert_same(&workers.topic.lines(), &cat(sandbox, &["a"]));
+}
+
+#[test]
+#[ignore = "needs Kafka and ZooKeeper"]
+fn an_edit_that_recovery_discards_never_reaches_the_topic() {
+    let workers = Workers::new();
+    let mut journal = workers.journal("a");
+    mkdirs(&mut journal, 2..3);
+    journal.append(&[Edit::mkdir("/ghost", 0)]);
+    let publisher = workers.start("a", &["--from-txid", "1"]);
+    workers.topic.wait_for_lines(1);
+    publisher.stop();
+    // The node misses the recovery, and then hears how far the new NameNode has come.
+    journal.promise_new_epoch();
+    journal.set_committed_txid(6);
+    let mut publisher = workers.start("a", &[]);
+    publisher.wait_for_log("txids 3 to 6");
+    journal.recover(2);
+    mkdirs(&mut journal, 4..7);
+    workers.topic.wait_for_lines(4);
+    publisher.stop();
+    assert_eq!(paths(&workers.topic.read("%s", "read_uncommitted")), ["/d2", "/d4", "/d5", "/d6"]);
 }

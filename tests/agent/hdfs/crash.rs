@@ -1,10 +1,11 @@
 //! One crash suite, over every back end and format.
 
 use std::fs;
+use std::process::Command;
 
 use super::testbed::{Testbed, shared_turn};
 use super::{decode, every_format, format_keys};
-use crate::support::{Ended, Sandbox, assert_exact, numbered, setting, wait_for};
+use crate::support::{Ended, Sandbox, assert_exact, numbered, output_of, setting, wait_for};
 
 /// Two buckets, and takes so small that files stay open over many commits.
 const FLOW: &str = "
@@ -70,6 +71,9 @@ impl Run {
             return self.lines.extend(testbed.consume());
         }
         for path in self.sandbox.published_files("out") {
+            if path.extension().is_some_and(|extension| extension == "gz") {
+                output_of(Command::new("gzip").arg("--test").arg(&path));
+            }
             self.lines.extend(decode::lines(path.to_str().unwrap(), &fs::read(&path).unwrap()));
             fs::remove_file(path).unwrap();
         }

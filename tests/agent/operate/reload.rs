@@ -104,7 +104,8 @@ fn a_corrected_sink_gets_what_has_queued(is_in_zookeeper: bool) {
     }
 }
 
-fn the_last_valid_of_twenty_edits_under_load_runs(is_in_zookeeper: bool) {
+/// With `is_hasty`, most edits come while the one before is still being applied.
+fn the_last_valid_of_twenty_edits_under_load_runs(is_in_zookeeper: bool, is_hasty: bool) {
     let mut live = Live::start(Sandbox::with_flow(""), is_in_zookeeper);
     live.sandbox.write("blocked", "a file is in the way");
     for edit in 0..20 {
@@ -116,13 +117,26 @@ fn the_last_valid_of_twenty_edits_under_load_runs(is_in_zookeeper: bool) {
             9 | 10 => format!("sinks.k1.hdfs.path = blocked/{edit}"),
             _ => format!("sinks.k1.hdfs.path = out/{edit}"),
         };
-        live.change(&format!("{channel}{source}{sink}"));
+        match is_hasty && edit != 7 {
+            true => live.offer(&format!("{channel}{source}{sink}")),
+            false => live.change(&format!("{channel}{source}{sink}")),
+        }
+        if edit == 7 {
+            live.agent.wait_for_log("the new config is not used");
+        }
     }
-    live.sandbox.write("in/last", numbered(200_000..200_010));
+    // A sink takes events only once its predecessor has ended.
+    let mut end = 200_000;
+    wait_for("the last config", || {
+        live.sandbox.write(&format!("in/{end}"), numbered(end..end + 1));
+        end += 1;
+        !live.sandbox.files("out/19").is_empty()
+    });
+    live.sandbox.write("in/last", numbered(end..end + 10));
     wait_for("the last file", || live.sandbox.path("in/last.COMPLETED").exists() && live.channel_size() == 0);
     live.agent.stop().says("the new config is not used, and the old one keeps running");
-    assert!(live.sandbox.published("out/19").contains(&"200009,k9".to_owned()));
-    assert_exact(live.sandbox.published("out"), 0..200_010);
+    assert!(live.sandbox.published("out/19").contains(&numbered(end + 9..end + 10).trim_end().to_owned()));
+    assert_exact(live.sandbox.published("out"), 0..end + 10);
     assert!(live.sandbox.in_use_files("out").is_empty());
 }
 
@@ -133,7 +147,12 @@ fn a_sink_that_is_corrected_in_a_file_gets_what_has_queued() {
 
 #[test]
 fn the_last_valid_of_twenty_edits_to_a_file_runs() {
-    the_last_valid_of_twenty_edits_under_load_runs(false);
+    the_last_valid_of_twenty_edits_under_load_runs(false, false);
+}
+
+#[test]
+fn the_last_valid_of_twenty_edits_that_wait_for_no_reload_runs() {
+    the_last_valid_of_twenty_edits_under_load_runs(false, true);
 }
 
 #[test]
@@ -145,7 +164,7 @@ fn a_sink_that_is_corrected_in_zookeeper_gets_what_has_queued() {
 #[test]
 #[ignore = "needs ZooKeeper"]
 fn the_last_valid_of_twenty_edits_in_zookeeper_runs() {
-    the_last_valid_of_twenty_edits_under_load_runs(true);
+    the_last_valid_of_twenty_edits_under_load_runs(true, false);
 }
 
 #[test]
