@@ -75,7 +75,7 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn skip(&mut self, index: usize, depth: u32) -> Option<()> {
         self.values += 1;
-        if depth > MAX_DEPTH || self.values / MAX_VALUES_PER_BYTE > self.size - self.rest.len() {
+        if depth > MAX_DEPTH || (self.values - 1) / MAX_VALUES_PER_BYTE > self.size - self.rest.len() {
             return None;
         }
         let rest = &mut self.rest;

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ChannelPlan;
 use super::flume_log::{FlumeLogs, Rank, log_number, numbers, take_sized};
+use crate::config::read_small_file;
 use crate::event::{Batch, Record};
 use crate::system::failpoint;
 
@@ -84,6 +85,6 @@ pub fn flume_backlog(plan: &ChannelPlan, store: &Store) -> Option<String> {
 }
 
 fn queue_size(summary: &Path) -> Option<u64> {
-    let [_version, _order, size] = numbers(take_sized(&mut fs::read(summary).ok()?.as_slice())?)?;
+    let [_version, _order, size] = numbers(take_sized(&mut read_small_file(summary).ok()?.as_slice())?)?;
     Some(size)
 }

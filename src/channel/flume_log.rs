@@ -14,6 +14,8 @@ use rustix::fs::{FlockOperation, fcntl_lock};
 use crate::event::Batch;
 
 const MAX_RECORD_BYTES: usize = 256 << 20;
+/// Of one event. Each name costs a column.
+const MAX_HEADERS: usize = 1024;
 const PUT: u64 = 1;
 const TAKE: u64 = 2;
 const ROLLBACK: u64 = 3;
@@ -42,6 +44,11 @@ struct LogRecord {
     order: u64,
     payload: Vec<u8>,
     bytes: u64,
+}
+
+struct Event<'a> {
+    headers: Vec<(&'a [u8], &'a [u8])>,
+    body: &'a [u8],
 }
 
 impl FlumeLogs {
@@ -105,7 +112,17 @@ impl FlumeLogs {
     /// Adds the event that was put at `pointer` to `batch`.
     pub fn read_event(&self, pointer: Pointer, batch: &mut Batch) -> Result<()> {
         let record = self.record(pointer)?.with_context(|| self.damage(pointer))?;
-        push_event(&record.payload, batch).with_context(|| self.damage(pointer))
+        let Event { headers, body } = parse_event(&record.payload).with_context(|| self.damage(pointer))?;
+        ensure!(
+            headers.len() <= MAX_HEADERS,
+            "the event at byte {} of {} has over {MAX_HEADERS} headers, the limit; let Flume drain it",
+            pointer.1,
+            self.logs[&pointer.0].0.display()
+        );
+        let index = batch.len();
+        batch.push(body);
+        headers.iter().for_each(|(name, value)| batch.column_mut(&String::from_utf8_lossy(name)).set(index, value));
+        Ok(())
     }
 
     fn damage(&self, (log, offset): Pointer) -> String {
@@ -158,18 +175,14 @@ fn parse_record(mut rest: &[u8], bytes: u64) -> Option<LogRecord> {
     Some(LogRecord { kind, transaction, order, payload: take_sized(&mut rest)?.to_vec(), bytes })
 }
 
-fn push_event(put: &[u8], batch: &mut Batch) -> Option<()> {
+fn parse_event(put: &[u8]) -> Option<Event<'_>> {
     let put = fields(put)?;
     let event = fields(field(&put, 1)?)?;
     let body = field(&event, 2)?;
     field(&put, 2).is_none_or(|checksum| little_endian(checksum) == u64::from(crc32fast::hash(body))).then_some(())?;
-    let index = batch.len();
-    batch.push(body);
-    for (_, header) in event.iter().filter(|(number, _)| *number == 1) {
-        let header = fields(header)?;
-        batch.column_mut(&String::from_utf8_lossy(field(&header, 1)?)).set(index, field(&header, 2)?);
-    }
-    Some(())
+    let pair = |header| fields(header).and_then(|header| field(&header, 1).zip(field(&header, 2)));
+    let headers = event.iter().filter(|(number, _)| *number == 1).map(|&(_, header)| pair(header));
+    Some(Event { headers: headers.collect::<Option<_>>()?, body })
 }
 
 /// The number and the bytes of each field. Flume writes only fixed-width numbers and byte strings.

@@ -19,7 +19,6 @@ use crate::sink::{AvroKeys, Link, RpcPlan};
 
 const READ_BYTES: usize = 1 << 20;
 const MAX_LINE_BYTES: usize = 16 << 20;
-const MAX_PROPERTIES_BYTES: u64 = 1 << 20;
 const DONE_SUFFIX: &str = ".COMPLETED";
 
 #[derive(clap::Args)]
@@ -69,12 +68,7 @@ pub fn run(arguments: &Arguments, system_properties: SystemProperties) -> Result
 }
 
 fn read_properties(path: &Path) -> Result<Vec<(String, String)>> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_PROPERTIES_BYTES + 1).read_to_end(&mut bytes));
-    ensure!(
-        read.with_context(|| format!("cannot read {path:?}"))? as u64 <= MAX_PROPERTIES_BYTES,
-        "{path:?} is over 1 MiB"
-    );
+    let bytes = crate::config::read_small_file(path).with_context(|| format!("cannot read {path:?}"))?;
     let parsed = properties::decode(&bytes, false).and_then(|text| {
         let (found, errors) = properties::parse(&text);
         errors.into_iter().next().map_or(Ok(found), Err)

@@ -13,6 +13,8 @@ use super::sample::{SampleArgs, describe};
 use crate::agent::{AgentPlan, Flow, Trial};
 use crate::config::{Diagnostic, Document, Severity, mask_secrets};
 
+const MAX_AGENTS: usize = 1000;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The agent to check. By default, every agent that declares channels
@@ -59,6 +61,9 @@ fn plan_agents(document: &Document, name: Option<&str>) -> Vec<AgentPlan> {
     if names.is_empty() && !document.has_errors() {
         let fix = "an agent `a1` lists its parts in `a1.sources`, `a1.channels` and `a1.sinks`";
         document.error("the config declares no agent".into(), fix.into());
+    } else if names.len() > MAX_AGENTS {
+        document.error(format!("the config has over {MAX_AGENTS} agents"), "check one at a time, with --name".into());
+        return Vec::new();
     } else if name.is_none() {
         document.warn_of_other_prefixes(&names);
     }

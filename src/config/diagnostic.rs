@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
+/// Of the fault itself, and of its lines before and after it.
+const MAX_EXCERPT_PART_BYTES: usize = 2048;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
     /// The agent does not start.
@@ -30,7 +33,7 @@ pub struct Diagnostic {
     pub fix: Option<String>,
     pub file: String,
     pub line: usize,
-    /// The whole lines that hold the fault, and the fault's bytes within them.
+    /// The lines that hold the fault, and the fault's bytes within them.
     pub(super) excerpt: String,
     pub(super) underline: Range<usize>,
 }
@@ -62,9 +65,14 @@ pub(super) fn is_secret(key: &str, value: &str) -> bool {
 
 /// The line number of `span`, the lines that it lies on with `secrets` masked, and its place in those lines.
 pub(super) fn excerpt(text: &str, span: &Range<usize>, secrets: &[Range<usize>]) -> (usize, String, Range<usize>) {
-    let start = text[..span.start].rfind(['\n', '\r']).map_or(0, |at| at + 1);
-    let end = text[span.end..].find(['\n', '\r']).map_or(text.len(), |at| span.end + at);
-    let line = 1 + text[..start].matches(['\n', '\r']).count() - text[..start].matches("\r\n").count();
+    let span = span.start..span.end.min(text.floor_char_boundary(span.start + MAX_EXCERPT_PART_BYTES));
+    let earliest = text.ceil_char_boundary(span.start.saturating_sub(MAX_EXCERPT_PART_BYTES));
+    let latest = text.floor_char_boundary(span.end + MAX_EXCERPT_PART_BYTES);
+    let start = text[earliest..span.start].rfind(['\n', '\r']).map_or(earliest, |at| earliest + at + 1);
+    let end = text[span.end..latest].find(['\n', '\r']).map_or(latest, |at| span.end + at);
+    let secrets: Vec<_> = secrets.iter().filter(|secret| secret.start < end && start < secret.end).collect();
+    let is_line_end = |&at: &usize| !text[at..].starts_with("\r\n");
+    let line = 1 + memchr::memchr2_iter(b'\n', b'\r', &text.as_bytes()[..start]).filter(is_line_end).count();
     let mut lines = String::with_capacity(end - start);
     for (at, character) in text[start..end].char_indices() {
         if character != '\n' && secrets.iter().any(|secret| secret.contains(&(start + at))) {

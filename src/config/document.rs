@@ -1,20 +1,18 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::Read;
 use std::ops::{Bound, Range};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use millrace_compat::properties::{self, Property};
 
 use super::diagnostic::{self, Place};
+use super::read_small_file;
 use super::registered::Registered;
 use super::secrets::mask_secrets;
 use super::substitute::substitute;
 use super::{Diagnostic, Section, Severity};
 
-const MAX_FILE_BYTES: u64 = 4 << 20;
 /// Beyond this many, a problem is dropped unless it is the first error.
 const MAX_DIAGNOSTICS: usize = 500;
 
@@ -82,12 +80,7 @@ impl Document {
     /// The name and the content of each of `paths`.
     pub fn read(paths: &[PathBuf]) -> Result<Vec<(String, Vec<u8>)>> {
         let read = |path: &PathBuf| {
-            let mut bytes = Vec::new();
-            File::open(path)
-                .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-                .with_context(|| format!("cannot read the config {}", path.display()))?;
-            let is_small = bytes.len() as u64 <= MAX_FILE_BYTES;
-            ensure!(is_small, "{} is over 4 MiB, the limit for a config: is it the right file?", path.display());
+            let bytes = read_small_file(path).with_context(|| format!("cannot read the config {}", path.display()))?;
             Ok((path.to_string_lossy().into_owned(), bytes))
         };
         paths.iter().map(read).collect()
@@ -197,14 +190,17 @@ impl Document {
         if self.is_overwhelmed() && (severity != Severity::Error || self.has_errors()) {
             return;
         }
+        let mut diagnostics = self.diagnostics.borrow_mut();
+        let is_same = |(at, known): &(Place, Diagnostic)| {
+            at == place && (known.severity, known.key.as_deref()) == (severity, key) && known.message == message
+        };
+        if diagnostics.iter().any(is_same) {
+            return;
+        }
         let file = &self.files[place.file];
         let (line, excerpt, underline) = diagnostic::excerpt(&file.text, &place.span, &file.secrets);
         let (key, file) = (key.map(str::to_owned), file.name.clone());
-        let found = (place.clone(), Diagnostic { severity, key, message, fix, file, line, excerpt, underline });
-        let mut diagnostics = self.diagnostics.borrow_mut();
-        if !diagnostics.contains(&found) {
-            diagnostics.push(found);
-        }
+        diagnostics.push((place.clone(), Diagnostic { severity, key, message, fix, file, line, excerpt, underline }));
     }
 
     pub(super) fn is_overwhelmed(&self) -> bool {

@@ -7,7 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use roxmltree::{Node, ParsingOptions};
 
-const MAX_INCLUDE_DEPTH: usize = 8;
+use super::read_small_file;
+
+/// Of one site file, at any depth. It also ends a circle.
+const MAX_INCLUDES: usize = 32;
+/// Each use of an entity may stand for hundreds of copies of the file.
+const MAX_BYTES_WITH_ENTITIES: usize = 64 << 10;
+const MAX_ENTITY_USES: usize = 32;
 /// Of `${name}` in one value, as in Hadoop.
 const MAX_SUBSTITUTIONS: usize = 20;
 
@@ -23,7 +29,7 @@ impl HadoopConfig {
         let mut config = Self::default();
         for name in ["core-site.xml", "hdfs-site.xml"] {
             for folder in folders.iter().flatten() {
-                if config.read(&folder.join(name), 0)? {
+                if config.read(&folder.join(name), &mut 0)? {
                     break;
                 }
             }
@@ -34,20 +40,24 @@ impl HadoopConfig {
     /// Reads one file, which must exist.
     pub fn of_file(path: &Path) -> Result<Self> {
         let mut config = Self::default();
-        ensure!(config.read(path, 0)?, "{} is missing", path.display());
+        ensure!(config.read(path, &mut 0)?, "{} is missing", path.display());
         Ok(config)
     }
 
     /// Returns false if there is no such file.
-    fn read(&mut self, path: &Path, depth: usize) -> Result<bool> {
+    fn read(&mut self, path: &Path, includes: &mut usize) -> Result<bool> {
         let shown = path.display();
-        ensure!(depth <= MAX_INCLUDE_DEPTH, "{shown} is included more than {MAX_INCLUDE_DEPTH} deep");
-        let text = match std::fs::read(path) {
+        let text = match read_small_file(path) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(false),
             read => read.with_context(|| format!("cannot read {shown}"))?,
         };
         let (text, options) =
             (String::from_utf8_lossy(&text), ParsingOptions { allow_dtd: true, ..Default::default() });
+        let may_expand = text.len() <= MAX_BYTES_WITH_ENTITIES && text.matches('&').count() <= MAX_ENTITY_USES;
+        ensure!(
+            may_expand || !text.contains("<!ENTITY"),
+            "{shown} declares entities, and is over 64 KiB or has over {MAX_ENTITY_USES} `&`, the limit: write them out"
+        );
         let site = roxmltree::Document::parse_with_options(&text, options);
         for node in site.with_context(|| format!("{shown} is not XML"))?.descendants() {
             let child = |name: &str| {
@@ -60,7 +70,9 @@ impl HadoopConfig {
             } else if let (true, Some(link)) = (node.tag_name().name() == "include", node.attribute("href")) {
                 let included = path.with_file_name(link.trim_start_matches("file://"));
                 let has_fallback = node.children().any(|child: Node| child.tag_name().name() == "fallback");
-                let is_found = self.read(&included, depth + 1)?;
+                *includes += 1;
+                ensure!(*includes <= MAX_INCLUDES, "{shown} makes it over {MAX_INCLUDES} includes: is there a circle?");
+                let is_found = self.read(&included, includes)?;
                 ensure!(is_found || has_fallback, "{shown} includes {}, which is missing", included.display());
             }
         }

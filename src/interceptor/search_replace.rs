@@ -50,16 +50,17 @@ impl Interceptor for SearchReplace {
             bodies.push_with(|out| {
                 let start = out.len();
                 let outcome = if self.charset == Charset::UTF_8 {
-                    matcher.replace_all(body, &self.replacement, out)
+                    matcher.replace_all_within(body, &self.replacement, out, MAX_BATCH_BYTES)
                 } else {
                     decoded.clear();
                     replaced.clear();
                     _ = self.charset.decode(body, OnError::Replace, &mut decoded);
-                    let outcome = matcher.replace_all(&decoded, &self.replacement, &mut replaced);
+                    let outcome =
+                        matcher.replace_all_within(&decoded, &self.replacement, &mut replaced, MAX_BATCH_BYTES);
                     outcome.map(|()| self.charset.encode(&String::from_utf8_lossy(&replaced), out))
                 };
                 let reason = match outcome {
-                    Ok(()) if out.len() <= MAX_BATCH_BYTES => return,
+                    Ok(()) if out.len().max(replaced.len()) <= MAX_BATCH_BYTES => return,
                     Ok(()) => "replacing takes its batch over 256 MiB, the limit".to_owned(),
                     Err(error) => error.to_string(),
                 };

@@ -11,7 +11,7 @@ use rdkafka::config::RDKafkaLogLevel;
 
 use super::properties::{self, Remark, STORE_PROPERTIES};
 use super::{jaas, zookeeper};
-use crate::config::Section;
+use crate::config::{Section, read_small_file};
 use crate::tls::KeyStore;
 
 const JAAS_FILE: &str = "java.security.auth.login.config";
@@ -84,7 +84,7 @@ impl ClientSettings {
     /// `metadata.broker.list` wins over `brokers`.
     pub fn from_file(path: &Path, brokers: Option<Brokers>) -> Result<Self> {
         let shown = path.display();
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {shown}"))?;
+        let bytes = read_small_file(path).with_context(|| format!("cannot read {shown}"))?;
         let text = java::decode(&bytes, false).with_context(|| format!("cannot read {shown}"))?;
         let place = |at: usize| format!("{shown}, line {}", 1 + text[..at].matches('\n').count());
         let (entries, errors) = java::parse(&text);
@@ -117,7 +117,8 @@ impl ClientSettings {
         }
         let has_login = self.get("sasl.username").or(self.get("sasl.kerberos.keytab")).is_some();
         if let Some(path) = system.get(JAAS_FILE).filter(|_| self.protocol().starts_with("SASL") && !has_login) {
-            let text = std::fs::read_to_string(path).with_context(|| format!("cannot read the JAAS file {path}"))?;
+            let bytes = read_small_file(path.as_ref()).with_context(|| format!("cannot read the JAAS file {path}"))?;
+            let text = String::from_utf8_lossy(&bytes);
             for (name, value) in jaas::translate_file(&text).or_else(|why| bail!("the JAAS file {path} {why}"))? {
                 if let Err(Remark::Refused(why, _)) = properties::verify(name, &value) {
                     bail!("the JAAS file {path} {why}");

@@ -16,6 +16,7 @@ mod hdfs;
 mod interceptors;
 mod kafka;
 mod layout;
+mod limits;
 mod net;
 mod operate;
 mod orders;

@@ -143,11 +143,22 @@ impl Matcher {
 
     /// Appends `text` to `out` with every match replaced. On an error `out` is left as it was.
     pub fn replace_all(&mut self, text: &[u8], with: &Replacement, out: &mut Vec<u8>) -> Result<(), LimitExceeded> {
+        self.replace_all_within(text, with, out, usize::MAX)
+    }
+
+    /// The same, but once `out` is longer than `limit` replacements are left out, and what it holds is of no use.
+    pub fn replace_all_within(
+        &mut self,
+        text: &[u8],
+        with: &Replacement,
+        out: &mut Vec<u8>,
+        limit: usize,
+    ) -> Result<(), LimitExceeded> {
         self.found = false;
         let (length_before, mut copied) = (out.len(), 0);
         let outcome = self.regex.0.program.for_each_match(&mut self.scratch, text, |start, end, groups| {
             out.extend_from_slice(&text[copied..start]);
-            with.expand(text, groups, out);
+            with.expand(text, groups, out, limit);
             copied = end;
         });
         match outcome {

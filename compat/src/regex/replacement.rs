@@ -40,9 +40,10 @@ impl Replacement {
         Ok(Replacement(parts))
     }
 
-    pub(super) fn expand(&self, text: &[u8], groups: &[Span], out: &mut Vec<u8>) {
+    pub(super) fn expand(&self, text: &[u8], groups: &[Span], out: &mut Vec<u8>, limit: usize) {
         for part in &self.0 {
             match part {
+                _ if out.len() > limit => return,
                 Part::Text(literal) => out.extend_from_slice(literal.as_bytes()),
                 Part::Group(index) => {
                     if let Some(&Some((start, end))) = groups.get(*index) {

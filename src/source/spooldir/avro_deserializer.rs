@@ -17,6 +17,8 @@ const USUAL_HEAD_BYTES: usize = 16 << 10;
 const MAX_HEAD_BYTES: usize = 2 * MAX_SCHEMA_BYTES;
 /// Packed or not.
 const MAX_BLOCK_BYTES: usize = 64 << 20;
+/// Of one block. Only a schema that holds no data, such as `null`, has them.
+const MAX_EMPTY_RECORDS: usize = 1 << 16;
 /// Two longs: the number of records and the size.
 const BLOCK_LEAD_BYTES: usize = 20;
 
@@ -106,6 +108,8 @@ impl Records {
         ensure!(bytes.len() == size + MARKER_BYTES, "the file ends inside it");
         ensure!(bytes[size..] == self.marker, "it does not end with the file's sync marker");
         let datums = self.codec.unpack(&bytes[..size], MAX_BLOCK_BYTES)?;
+        let fits = records <= datums.len().max(MAX_EMPTY_RECORDS);
+        ensure!(fits, "it has more records than bytes, and over {MAX_EMPTY_RECORDS}, which is the limit");
         let (mut rest, mut at) = (&datums[..], 0);
         for record in 1..=records as u64 {
             self.schema

@@ -139,7 +139,7 @@ impl Lines {
                 "the event at line {line} is over 16 MiB; lower `maxLines`"
             );
             ensure!(wanted <= MAX_LINE_BYTES, "line {line} is over 16 MiB, the limit for a line; break it up");
-            wanted = (2 * wanted).min(MAX_LINE_BYTES + 4);
+            wanted = (2 * wanted).min(MAX_LINE_BYTES + 2 * self.encoding.charset.unit(b'\n').1);
         }
     }
 

@@ -1,0 +1,77 @@
+//! What interceptors do to an event, and the path that it gets.
+
+use super::{DISCARDS, Fate, check, drain, padded, sample};
+use crate::support::{KEY_HEADER, Sandbox};
+
+/// What a sink keeps for a counter and a tag, and its `.tmp`.
+const ADDED_BYTES: usize = 48 + 4;
+
+edges! {
+    a_json_path: "Names in a JSON path", 10_000, "up to 32 names", |count| {
+        check(&Sandbox::with_flow(&interceptor("json_extractor", &[("headers.h", &vec!["a"; count].join("."))])))
+    };
+    a_column: "The number of a column", 1_000_000, "from 1 to 100000",
+        |number| check(&Sandbox::with_flow(&interceptor("column_extractor", &[("headers.h", &number.to_string())])));
+    a_scripts_file: "A script's file", 32, "over 1 MiB", |size| {
+        let sandbox = Sandbox::with_flow(&interceptor("script", &[("file", "code")]));
+        sandbox.write("code", padded("//", "x", size));
+        check(&sandbox)
+    };
+    a_string: "A string of a script", 1000, "the script failed", |size| {
+        let doublings = format!("let s = `x`; while s.len * 2 <= {size} {{ s += s }}");
+        script(&format!("{doublings} if s.len < {size} {{ s += `x` }}"))
+    };
+    an_array: "Items of an array or map", 100_000, "the script failed", |count| script(&format!("let a = []; a.pad({count}, 0);"));
+    variables: "Variables, with `body` and `headers`", 10, "the script failed",
+        |count| script(&(2..count).map(|name| format!("let v{name} = body;")).collect::<String>());
+    calls: "Depth of calls", 100_000, "the script failed",
+        |depth| script(&format!("fn f(n) {{ if n > 1 {{ f(n - 1) }} }} f({depth});"));
+    header_names: "Header names that a script gives one batch", 5, "over 1,000 header names",
+        |count| script(&format!("for n in 0..{count} {{ headers[`h${{n}}`] = 1 }}").replace("${", "$${"));
+    a_replacement: "A batch after a replacement, a template or a script", 100, "over 256 MiB", |size| {
+        grown(size, "$0", |with| interceptor("search_replace", &[("searchPattern", ".+"), ("replaceString", with)]))
+    };
+    a_template: "A batch after a replacement, a template or a script", 100, "over 256 MiB",
+        |size| grown(size, "%[body]", |with| interceptor("body_template", &[("template", with)]));
+
+    a_folders_name: "A folder's name", 1000, "over 255 bytes", |size| path("path = /out/%{key}", &"d".repeat(size));
+    a_files_name: "A file's name, with 48 bytes kept for its counter and tag", 1000, "over 255 bytes",
+        |size| path("filePrefix = %{key}", &"f".repeat(size - ADDED_BYTES));
+    a_path: "A path, with those 48 bytes", 100, "over 4095 bytes", |size| {
+        let size = size - ADDED_BYTES - "/out//FlumeData".len();
+        path("path = /out/%{key}", &padded(&"d/".repeat(size / 2 - 1), "d", size))
+    };
+    depth_on_hdfs: "Depth of a path on HDFS", 2, "over 1000 folders deep",
+        |depth| path("path = hdfs://127.0.0.1:1/%{key}", &vec!["d"; depth - 2].join("/"));
+    log_lines: "Log lines of one kind and component in a minute", 10, "left out of the log", |count| {
+        let sandbox = Sandbox::with_flow(DISCARDS);
+        (0..count).for_each(|file| sandbox.write(&format!("in/{file}"), b"\xFF\n"));
+        let said = super::run(&sandbox, "agent -n a1 -f agent.conf --drain", "a sign that never comes").unwrap_err();
+        if said.matches("is not UTF-8").count() == count { Ok(()) } else { Err(said) }
+    };
+}
+
+fn interceptor(kind: &str, keys: &[(&str, &str)]) -> String {
+    let line = |(key, value): &(&str, &str)| format!("sources.r1.interceptors.i.{key} = {value}\n");
+    format!(
+        "{DISCARDS} sources.r1.interceptors = i\n{}{}",
+        line(&("type", kind)),
+        keys.iter().map(line).collect::<String>()
+    )
+}
+
+fn script(code: &str) -> Fate {
+    sample(&interceptor("script", &[("code", code)]), "x", "\n  c1 -> k1\n")
+}
+
+/// One line is made `size` bytes long, by a text that has `copy` for each copy of it.
+fn grown(size: usize, copy: &str, keys: impl Fn(&str) -> String) -> Fate {
+    const LINE_BYTES: usize = 256 << 10;
+    let sandbox = Sandbox::with_flow(&keys(&(copy.repeat(size / LINE_BYTES) + "x".repeat(size % LINE_BYTES).as_str())));
+    sandbox.write("in/a", "x".repeat(LINE_BYTES));
+    drain(&sandbox, 1)
+}
+
+fn path(key: &str, header: &str) -> Fate {
+    sample(&format!("{KEY_HEADER} sinks.k1.hdfs.{key}"), &format!("1,{header}"), ".*\n")
+}

@@ -1,0 +1,93 @@
+//! Requests and lines from clients. Every server here listens on loopback.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
+
+use rustix::process::Signal;
+
+use super::files::{avro_bytes, varint};
+use super::{DISCARDS, Fate, judge, padded, spawn};
+use crate::support::Sandbox;
+
+edges! {
+    an_http_request: "One request, after inflating", 2, "HTTP/1.1 413", |size| {
+        let head = format!("POST / HTTP/1.1\r\nContent-Length: {size}\r\n\r\n");
+        let blobs = "http\n sources.r1.handler = org.apache.flume.source.http.BLOBHandler";
+        send(blobs, &[head.as_bytes(), &vec![0; size]], 1)
+    };
+    events: "Events in a request", 16, "more than 1048576 events", |count| avro(b"", count, 0, 0);
+    header_names: "Different header names in a request", 200, "more than 1024 different", |count| avro(b"", 1, count, 0);
+    cells: "Events times different header names", 50, "events times", |cells| avro(b"", cells.div_ceil(1024), 1024, 0);
+    buffers: "Buffers in an Avro frame", 16, "more than 1048576 buffers", |count| avro(b"", 1, 0, count - 1);
+    a_senders_name: "The name of a sending agent", 10_000, "handshake is not valid", |size| avro(&vec![b's'; size], 1, 0, 0);
+    a_calls_name: "The name of a Thrift call", 10_000, "not valid", |size| {
+        // A name that is read is sent back, as one that no call has.
+        let name = "n".repeat(size);
+        let said = thrift(&name, b"").unwrap_err();
+        if said.contains(&name) { Ok(()) } else { Err(said) }
+    };
+    unknown_fields: "Nesting of unknown Thrift fields", 100_000, "not valid",
+        |depth| thrift("append", &[b"\x0c\0\x09".repeat(depth), vec![0; depth]].concat());
+    a_head: "An HTTP head", 200, "HTTP/1.1 431",
+        |size| http(&(padded("POST / HTTP/1.1\r\nContent-Length: 4\r\nX: ", "x", size - 4) + "\r\n\r\n"));
+    fields: "Fields in an HTTP head", 50, "HTTP/1.1 400",
+        |count| http(&format!("POST / HTTP/1.1\r\nContent-Length: 4\r\n{}\r\n", "X: x\r\n".repeat(count - 1)));
+    a_netcat_line: "A netcat line with its end, `max-line-length`", 100_000, "exceeds the maximum length",
+        |size| send("netcat", &[&vec![b'x'; size - 1], b"\n"], 1);
+    a_syslog_line: "A syslog line with its end, `eventSize`", 1000, "split",
+        |size| send("syslogtcp", &[padded("<1>", "x", size - 1).as_bytes(), b"\n"], 1);
+    clients_of_the_status_page: "Clients of the status page", 4, "is 64", status_clients;
+}
+
+/// Whether a source of `kind` makes exactly `events` of what one client sends.
+fn send(kind: &str, parts: &[&[u8]], events: usize) -> Fate {
+    let host = if kind.contains("syslog") { "host" } else { "bind" };
+    let sandbox = Sandbox::with_flow(&format!(
+        "{DISCARDS} sources.r1\n sources.r1.channels = c1\n sources.r1.{host} = 127.0.0.1\n sources.r1.port = 0
+         sources.r1.type = {kind}"
+    ));
+    let mut agent = spawn(&sandbox, &mut sandbox.agent(&["--stop-timeout", "170"]));
+    let (mut client, mut answer) = (TcpStream::connect(agent.address_of("r1")).unwrap(), Vec::new());
+    // A refusal may close the connection at any point.
+    _ = parts.iter().try_for_each(|part| client.write_all(part)).and_then(|()| client.shutdown(Shutdown::Write));
+    _ = client.read_to_end(&mut answer);
+    agent.signal(Signal::TERM);
+    judge(agent.wait(), &format!("delivered {events}, dropped 0, rejected 0 ("))
+        .map_err(|said| format!("{said}{}", answer.escape_ascii()))
+}
+
+fn http(head: &str) -> Fate {
+    send("http", &[head.as_bytes(), b"[{}]"], 1)
+}
+
+/// One frame, with a handshake and a batch whose first event has all the headers.
+fn avro(sender: &[u8], events: usize, headers: usize, empty_buffers: usize) -> Fate {
+    let metadata = [&[2, 2], &avro_bytes(b"millrace.sender.v1")[..], &avro_bytes(sender), &[0]].concat();
+    let handshake = [&[0; 16][..], &[2, 0], &[0; 16], &metadata].concat();
+    let header = |name: usize| [&[2], &avro_bytes(name.to_string().as_bytes())[..], &[0]].concat();
+    let (first, rest) = ((0..headers).flat_map(header).collect(), vec![0; 2 * events + 1]);
+    let call = [handshake, vec![0], avro_bytes(b"appendBatch"), varint(2 * events), first, rest].concat();
+    let lead = [1, 1 + empty_buffers as u32, call.len() as u32].map(u32::to_be_bytes).concat();
+    send("avro", &[&lead, &call, &vec![0; 4 * empty_buffers]], events)
+}
+
+/// One call in the binary protocol, whose event has `unknown` fields.
+fn thrift(name: &str, unknown: &[u8]) -> Fate {
+    let envelope = [b"\x80\x01\0\x01", &(name.len() as u32).to_be_bytes()[..], name.as_bytes(), b"\0\0\0\x01"].concat();
+    let call = [&envelope[..], b"\x0c\0\x01\x0b\0\x02\0\0\0\x01x", unknown, b"\0\0"].concat();
+    send("thrift\n sources.r1.protocol = binary", &[&(call.len() as u32).to_be_bytes(), &call], 1)
+}
+
+fn status_clients(count: usize) -> Fate {
+    let sandbox = Sandbox::with_flow("");
+    let mut agent = spawn(&sandbox, &mut sandbox.agent(&["--monitor", "0"]));
+    let address = agent.wait_for_log("monitor: listening on ");
+    let mut clients: Vec<_> = (0..count).map(|_| TcpStream::connect(&address).unwrap()).collect();
+    let is_served = |client: &mut TcpStream| {
+        client.write_all(b"GET /none HTTP/1.1\r\n\r\n").and_then(|()| client.read_exact(&mut [0; 8])).is_ok()
+    };
+    let served = clients.iter_mut().map(is_served).filter(|&served| served).count();
+    drop(clients);
+    let log = agent.stop().log;
+    if served == count { Ok(()) } else { Err(log) }
+}
