@@ -14,6 +14,8 @@ const LAYERS: &[&[&str]] = &[
     &["cli", "embed"],
     &["internals", "lib", "main"],
 ];
+/// It exists only in unit tests, so it may use any module, and any module's test code may use it.
+const SIMULATOR: &str = "simulation";
 const MAX_LINES: usize = 600;
 
 /// Each Rust file at or under `path`, with its text.
@@ -44,8 +46,11 @@ fn dependencies_point_one_way() {
     for entry in fs::read_dir("src").unwrap() {
         let path = entry.unwrap().path();
         let module = path.file_stem().unwrap().to_str().unwrap();
+        if module == SIMULATOR {
+            continue;
+        }
         for (file, text) in rust_files(&path) {
-            for used in modules_used(&text).into_iter().filter(|used| *used != module && !used.is_empty()) {
+            for used in modules_used(&text).into_iter().filter(|used| ![module, SIMULATOR, ""].contains(used)) {
                 assert!(layer_of(used) < layer_of(module), "{file:?} uses `{used}`, which is not below `{module}`");
             }
         }
