@@ -54,10 +54,12 @@ def start(root: Path, config: Path, *flags: str, prefix: tuple[str, ...] = ()) -
         return subprocess.Popen(command, cwd=root, env=os.environ | {"HOME": str(root), "TZ": "UTC"}, stderr=log)
 
 
-def listen(root: Path, kind: str, keys: dict[str, str] | None = None) -> tuple["subprocess.Popen[bytes]", int]:
+def listen(
+    root: Path, kind: str, keys: dict[str, str] | None = None, sink_keys: dict[str, str] | None = None
+) -> tuple["subprocess.Popen[bytes]", int]:
     """Starts a source of type `kind` on loopback, with a file channel and one file in `root`/out. Returns its port."""
     source = {"type": kind, "host" if "syslog" in kind else "bind": "127.0.0.1", "port": "0", "channels": "c1"}
-    rolls = {f"hdfs.roll{limit}": "0" for limit in ("Count", "Size", "Interval")}
+    rolls = {f"hdfs.roll{limit}": "0" for limit in ("Count", "Size", "Interval")} | (sink_keys or {})
     parts = {
         "": {"sources": "r1", "channels": "c1", "sinks": "k1"},
         "sources.r1.": source | (keys or {}),
@@ -85,7 +87,17 @@ def drain(root: Path, config: Path, prefix: tuple[str, ...] = ()) -> Usage:
     if code != 0:
         sys.exit((root / "log").read_text())
     user, system, peak_kb = map(float, report.read_text().split())
-    return Usage(seconds, user + system, peak_kb / 1024)
+    return Usage(seconds, user + system, peak_kb * 1024 / 1e6)
+
+
+def queue_up(root: Path, config: Path) -> None:
+    """Has one spooled file read into the channels while the sinks are down, and kills the agent."""
+    (root / "out").write_text("a file in the way keeps the sinks down")
+    agent = start(root, config)
+    wait_for(lambda: any((root / "in").glob("*.COMPLETED")))
+    agent.kill()
+    agent.wait()
+    (root / "out").unlink()
 
 
 def wait_for(condition: Callable[[], object]) -> None:

@@ -19,12 +19,7 @@ def first_delivery(events: int) -> float:
         config.write_text(harness.ORDERS_CONFIG.read_text() + capacities)
         block = min(events, 100_000)
         harness.spool(root / "in", harness.orders(block), 1, events // block)
-        (root / "out").write_text("a file in the way keeps the sinks down")
-        agent = harness.start(root, config)
-        harness.wait_for(lambda: any((root / "in").glob("*.COMPLETED")))
-        agent.kill()
-        agent.wait()
-        (root / "out").unlink()
+        harness.queue_up(root, config)
 
         began = time.monotonic()
         agent = harness.start(root, config)
