@@ -46,6 +46,7 @@ FLUENT_BIT = """
 [SERVICE]
     flush 0.2
     log_level error
+    storage.max_chunks_up 1000
     storage.path @root/state/buffer
 [INPUT]
     name tail
@@ -62,42 +63,38 @@ FLUENT_BIT = """
     match in
     rule $log @rules false
     emitter_storage.type filesystem
+    emitter_mem_buf_limit 1G
 [OUTPUT]
     name file
     match *
     path @root/out
     format template
     template {log}
-    @output
 """
+# It has no part in the JSON flow: it compresses only files that it rotates, at a level that cannot be chosen.
 FLUENT_BIT_RULES = {
     "orders": ",COMPLETE$ complete",
-    "access-logs": r'^(\S+)\s\S+\s\S+\s\[[^:]+:(\d+)[^\]]+\]\s"(\S+)\s(\S+)\s[^"]*"\s(\d{3}) hour$2',
-    # It cannot divide, so the first digits of the time stand in for the day.
-    "json-logs": r'"ts":(\d{5}) time$1',
+    "access-logs": r'^(\S+)\s\S+\s\S+\s\[[^:]+:(\d+)[^\]]+\]\s\x22(\S+)\s(\S+)\s[^\x22]*\x22\s(\d{3}) hour$2',
 }
-# It compresses only a file that it rotates, and has no choice of level.
-FLUENT_BIT_GZIP = "rotate on\n    rotate_max_size 10M\n    rotate_max_files 1000\n    rotate_gzip on"
 
 
 class Config(Template):
     delimiter = "@"
 
 
-def installed() -> list[str]:
-    programs = {"rsyslog": "rsyslogd", "Fluent Bit": "fluent-bit"}
-    return [name for name, program in programs.items() if shutil.which(program)]
+def installed(flow: str) -> list[str]:
+    programs = {"rsyslog": ("rsyslogd", RSYSLOG_RULES), "Fluent Bit": ("fluent-bit", FLUENT_BIT_RULES)}
+    return [name for name, (program, rules) in programs.items() if flow in rules and shutil.which(program)]
 
 
 def command_of(peer: str, flow: str, root: Path) -> list[str]:
-    config, is_gzip = root / "peer.conf", flow == "json-logs"
+    config = root / "peer.conf"
     if peer == "rsyslog":
         rules = Config(RSYSLOG_RULES[flow]).substitute(root=root, output=RSYSLOG_OUTPUT)
-        threads, suffix = len(os.sched_getaffinity(0)), ".gz" if is_gzip else ""
+        threads, suffix = len(os.sched_getaffinity(0)), ".gz" if flow == "json-logs" else ""
         config.write_text(Config(RSYSLOG).substitute(root=root, rules=rules, threads=threads, suffix=suffix))
         return ["rsyslogd", "-n", "-i", str(root / "pid"), "-f", str(config)]
-    output = FLUENT_BIT_GZIP if is_gzip else ""
-    config.write_text(Config(FLUENT_BIT).substitute(root=root, rules=FLUENT_BIT_RULES[flow], output=output))
+    config.write_text(Config(FLUENT_BIT).substitute(root=root, rules=FLUENT_BIT_RULES[flow]))
     return ["fluent-bit", "-c", str(config)]
 
 

@@ -43,7 +43,7 @@ def run(who: str, flow: flows.Flow, source: Path, expected: int | None) -> float
 
 def measure(flow: flows.Flow) -> tuple[float, dict[str, float]]:
     """The input's megabytes, and the seconds that each took."""
-    times: dict[str, list[float]] = {who: [] for who in ("millrace", "one core", "the floor", *peers.installed())}
+    times: dict[str, list[float]] = {who: [] for who in ("millrace", "one core", "the floor", *peers.installed(flow.name))}
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "in")
         expected = flow.write_input(source)
@@ -61,7 +61,7 @@ def main() -> bool:
     rates, verdicts = {}, []
     for flow in flows.ALL:
         megabytes, seconds = measure(flow)
-        rates[flow.title] = {who: megabytes / seconds[who] for who in ("millrace", *peers.installed())}
+        rates[flow.title] = {who: megabytes / seconds[who] for who in ("millrace", *peers.installed(flow.name))}
         own = seconds.pop("millrace")
         for who, theirs in seconds.items():
             figure, target = f"  {theirs / own:.2f} times as fast as {who}", TARGETS[flow.name].get(who)

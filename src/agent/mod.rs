@@ -12,6 +12,7 @@ mod handle;
 mod held;
 mod kafka_channel;
 mod kafka_loops;
+mod pace;
 mod pipeline;
 mod plan;
 mod premises;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::pace::Pace;
 use super::pipeline::Account;
 use super::plan::PlannedSource;
 use super::rejects::RejectLog;
@@ -53,6 +54,7 @@ struct Open {
     held: VecDeque<Held>,
     /// Once pieces were given up, no later cursor may be stored: it might lie behind them.
     has_dropped_flights: bool,
+    pace: Pace,
 }
 
 struct Flight {
@@ -125,6 +127,7 @@ impl SourceTask {
                 flight_bytes: 0,
                 held: VecDeque::new(),
                 has_dropped_flights: false,
+                pace: Pace::default(),
             };
             self.open.insert(open).settle(0)?;
         }
@@ -315,6 +318,11 @@ impl SourceTask {
         let (pause, has_ended) = self.fill(open, order)?;
         if open.flights.is_empty() {
             return Ok(if has_ended { Next::End } else { Next::Sleep(pause) });
+        }
+        if open.flight_bytes >= COMMIT_BYTES
+            && let Some(pause) = open.pace.pause(&self.channels, self.site.system.clock.uptime())
+        {
+            return Ok(Next::Sleep(pause));
         }
         let no_room = self.commit(open)?;
         self.context.reporter.set(Gauge::IsWaiting, f64::from(no_room.is_some()));

@@ -142,6 +142,11 @@ impl Channel {
         state.has_refused || (is_half_full && state.batch_bytes >= plan.min_bytes / 2)
     }
 
+    /// Whether its cache will soon overflow, unless some events are delivered first.
+    pub fn is_cache_filling(&self) -> bool {
+        self.plan().is_durable && self.state.lock().batch_bytes >= self.cache_bytes / 3 * 2
+    }
+
     pub fn is_delivered(&self, events: &Range<u64>) -> bool {
         !self.state.lock().undelivered.overlaps(events)
     }

@@ -134,17 +134,26 @@ impl Batch {
 
     /// A batch of just `events`, which are in rising order.
     pub fn select(&self, events: &[u32]) -> Self {
-        let runs = || events.chunk_by(|a, b| a + 1 == *b).map(|run| run[0] as usize..run[0] as usize + run.len());
-        let mut size = 0;
-        let ends = events.iter().map(|&event| {
+        /// A copy of a fixed size takes no call and no branch. The next one overwrites what it took too much.
+        const STRIDE: usize = 64;
+        let (mut ends, mut size) = (vec![0; events.len()], 0);
+        for (end, &event) in ends.iter_mut().zip(events) {
             size += self.ends[event as usize] - self.start(event as usize) as u32;
-            size
-        });
-        let ends: Vec<u32> = ends.collect();
-        let mut text = Vec::with_capacity(size as usize);
-        runs().for_each(|run| text.extend_from_slice(self.lines(run)));
-        let columns = self.columns.iter().map(|column| column.select(events.iter().map(|&event| event as usize)));
-        Self { text, ends, columns: columns.collect() }
+            *end = size;
+        }
+        let mut text = Vec::with_capacity(size as usize + STRIDE);
+        for &event in events {
+            let (start, end) = (self.start(event as usize), self.ends[event as usize] as usize);
+            match self.text[start..].first_chunk::<STRIDE>().filter(|_| end - start <= STRIDE) {
+                Some(stride) => {
+                    let length = text.len() + end - start;
+                    text.extend_from_slice(stride);
+                    text.truncate(length);
+                }
+                None => text.extend_from_slice(&self.text[start..end]),
+            }
+        }
+        Self { text, ends, columns: self.columns.iter().map(|column| column.select(events)).collect() }
     }
 
     /// About how many bytes of memory it holds.

@@ -1,5 +1,7 @@
 //! A batch as the store keeps it. `docs/stored-format.md` describes the bytes.
 
+use std::cell::RefCell;
+
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{Batch, Column};
@@ -12,10 +14,31 @@ const LZ4: u8 = 1;
 /// LZ4 cannot shrink more than this, so a larger claim is damage.
 const MAX_LZ4_RATIO: usize = 255;
 
+/// A thread keeps its buffer for compressing up to this size.
+const KEPT_BUFFER_BYTES: usize = 1 << 20;
+
 impl Batch {
     pub fn encode(&self, compress: bool) -> Vec<u8> {
-        let mut block = Vec::with_capacity(self.text.len() + self.len() * (1 + self.columns.len()) + 64);
-        block.extend([VERSION, if compress { LZ4 } else { PLAIN }]);
+        thread_local!(static PACKED: RefCell<Vec<u8>> = RefCell::default());
+        if !compress {
+            return self.encode_with(PLAIN, &self.text);
+        }
+        PACKED.with_borrow_mut(|packed| {
+            packed.resize(packed.len().max(lz4_flex::block::get_maximum_output_size(self.text.len())), 0);
+            let size = lz4_flex::block::compress_into(&self.text, packed).expect("the buffer fits any outcome");
+            let block = self.encode_with(LZ4, &packed[..size]);
+            if packed.len() > KEPT_BUFFER_BYTES {
+                *packed = Vec::new();
+            }
+            block
+        })
+    }
+
+    fn encode_with(&self, codec: u8, bodies: &[u8]) -> Vec<u8> {
+        let header_bytes = |column: &Column| 32 + column.values.len() + column.value_ends.len() + 2 * self.len();
+        let headers: usize = self.columns.iter().map(header_bytes).sum();
+        let mut block = Vec::with_capacity(16 + 2 * self.len() + headers + bodies.len());
+        block.extend([VERSION, codec]);
         put_number(&mut block, self.len());
         put_lengths(&mut block, &self.ends);
         put_number(&mut block, self.columns.len());
@@ -26,13 +49,9 @@ impl Batch {
             put_lengths(&mut block, &column.value_ends);
             block.extend_from_slice(column.values.as_bytes());
             put_number(&mut block, column.codes.len());
-            put_array(&mut block, column.codes.iter().copied());
+            put_array(&mut block, &column.codes);
         }
-        if compress {
-            block.extend_from_slice(&lz4_flex::block::compress(&self.text));
-        } else {
-            block.extend_from_slice(&self.text);
-        }
+        block.extend_from_slice(bodies);
         block
     }
 
@@ -63,11 +82,14 @@ fn put_number(block: &mut Vec<u8>, number: usize) {
 }
 
 fn put_lengths(block: &mut Vec<u8>, ends: &[u32]) {
-    put_array(block, ends.first().copied().into_iter().chain(ends.windows(2).map(|pair| pair[1] - pair[0])));
+    let mut lengths = ends.to_vec();
+    lengths.iter_mut().skip(1).zip(ends).for_each(|(length, start)| *length -= start);
+    put_array(block, &lengths);
 }
 
 /// Numbers in the narrowest width that holds them all.
-fn put_array(block: &mut Vec<u8>, numbers: impl Iterator<Item = u32> + Clone) {
+fn put_array(block: &mut Vec<u8>, numbers: &[u32]) {
+    let numbers = numbers.iter().copied();
     match numbers.clone().fold(0, |bits, number| bits | number) {
         0..=0xFF => {
             block.push(1);

@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 /// The code of an event that lacks the header.
 pub const ABSENT: u32 = 0;
 
@@ -39,9 +41,14 @@ impl Column {
 
     #[inline]
     pub fn value_of(&self, code: u32) -> Option<&str> {
+        Some(&self.values[self.place_of(code)?])
+    }
+
+    #[inline]
+    fn place_of(&self, code: u32) -> Option<Range<usize>> {
         let index = (code as usize).checked_sub(1)?;
         let start = index.checked_sub(1).map_or(0, |before| self.value_ends[before]);
-        Some(&self.values[start as usize..self.value_ends[index] as usize])
+        Some(start as usize..self.value_ends[index] as usize)
     }
 
     pub fn get(&self, event: usize) -> Option<&str> {
@@ -81,10 +88,17 @@ impl Column {
             self.recent = vec![ABSENT; RECENT_SLOTS];
         }
         let slot = slot_of(value);
-        if self.value_of(self.recent[slot]).is_none_or(|held| held.as_bytes() != value) {
-            self.recent[slot] = self.add(&String::from_utf8_lossy(value));
+        if self.place_of(self.recent[slot]).is_none_or(|held| self.values.as_bytes()[held] != *value) {
+            self.recent[slot] = self.add_bytes(value);
         }
         self.recent[slot]
+    }
+
+    pub(super) fn add_bytes(&mut self, value: &[u8]) -> u32 {
+        match str::from_utf8(value) {
+            Ok(value) => self.add(value),
+            Err(_) => self.add(&String::from_utf8_lossy(value)),
+        }
     }
 
     fn add(&mut self, value: &str) -> u32 {
@@ -94,20 +108,20 @@ impl Column {
     }
 
     /// The column of just `events`, with just their values.
-    pub(super) fn select(&self, events: impl Iterator<Item = usize>) -> Self {
+    pub(super) fn select(&self, events: &[u32]) -> Self {
+        const UNSEEN: u32 = u32::MAX;
         let mut selected = Self::new(&self.name);
-        let mut new_codes = vec![ABSENT; self.value_ends.len() + 1];
-        let codes = events.map(|event| {
-            let code = self.code(event);
-            if new_codes[code as usize] == ABSENT
-                && let Some(value) = self.value_of(code)
-            {
-                new_codes[code as usize] = selected.add(value);
+        let mut new_codes = vec![UNSEEN; self.value_ends.len() + 1];
+        let mut codes = vec![ABSENT; events.len()];
+        for (slot, &event) in codes.iter_mut().zip(events) {
+            let code = self.code(event as usize);
+            let new_code = &mut new_codes[code as usize];
+            if *new_code == UNSEEN {
+                *new_code = self.value_of(code).map_or(ABSENT, |value| selected.add(value));
             }
-            new_codes[code as usize]
-        });
-        selected.codes = codes.collect();
-        selected
+            *slot = *new_code;
+        }
+        Self { codes, ..selected }
     }
 
     pub(super) fn memory(&self) -> usize {

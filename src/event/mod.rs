@@ -5,6 +5,7 @@ mod block;
 mod column;
 mod draft;
 mod failure;
+mod filler;
 mod guarantee;
 mod record;
 
@@ -12,5 +13,6 @@ pub use batch::{Batch, Slice};
 pub use column::{ABSENT, Column};
 pub use draft::{Draft, Origin, Reject};
 pub use failure::NeedsOperator;
+pub use filler::Filler;
 pub use guarantee::{Guarantee, Promise};
 pub use record::{Mark, Record, can_grow};

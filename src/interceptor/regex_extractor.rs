@@ -1,10 +1,12 @@
+use std::borrow::Cow;
+
 use jiff::tz::TimeZone;
 use millrace_compat::regex::Regex;
 use millrace_compat::time::DatePattern;
 
 use super::Interceptor;
 use crate::config::{Catalogue, Kind, Names, Pattern, Section, settings};
-use crate::event::{ABSENT, Column, Draft};
+use crate::event::{ABSENT, Draft, Filler};
 use crate::system::Clock;
 
 pub const KIND: Kind<Box<dyn Interceptor>> = Kind {
@@ -91,7 +93,7 @@ fn plan(section: &Section) -> Option<Box<dyn Interceptor>> {
 
 /// One header's values in the making, with the last date: lines of a log mostly repeat it.
 struct Extraction {
-    column: Column,
+    filler: Filler,
     last_date: Vec<u8>,
     last_code: u32,
 }
@@ -100,7 +102,7 @@ impl Interceptor for RegexExtractor {
     fn intercept(&self, draft: &mut Draft, _: &dyn Clock) {
         let batch = &mut draft.batch;
         let start = |(header, _): &(String, _)| Extraction {
-            column: batch.copy_of_column(header),
+            filler: Filler::new(batch.copy_of_column(header), batch.len()),
             last_date: Vec::new(),
             last_code: ABSENT,
         };
@@ -125,8 +127,8 @@ impl Interceptor for RegexExtractor {
             }
             for (index, (extraction, (_, conversion))) in extractions.iter_mut().zip(&self.targets).enumerate() {
                 match (matcher.group(index + 1), conversion) {
-                    (None, _) => extraction.column.set_code(event, ABSENT),
-                    (Some(group), Conversion::None) => extraction.column.set(event, &body[group]),
+                    (None, _) => extraction.filler.column().set_code(event, ABSENT),
+                    (Some(group), Conversion::None) => extraction.filler.set(event, body, group),
                     (Some(group), Conversion::Millis(pattern, zone)) => {
                         if let Err(reason) = extraction.set_date(event, &body[group], pattern, zone) {
                             faulty.push((event, reason));
@@ -136,22 +138,23 @@ impl Interceptor for RegexExtractor {
                 }
             }
         }
-        extractions.into_iter().for_each(|extraction| batch.put_column(extraction.column));
+        extractions.into_iter().for_each(|extraction| batch.put_column(extraction.filler.finish()));
         draft.remove(&[], faulty);
     }
 }
 
 impl Extraction {
     fn set_date(&mut self, event: usize, date: &[u8], pattern: &DatePattern, zone: &TimeZone) -> Result<(), String> {
+        let column = self.filler.column();
         if self.last_code != ABSENT && self.last_date == date {
-            self.column.set_code(event, self.last_code);
+            column.set_code(event, self.last_code);
             return Ok(());
         }
-        let millis = pattern.parse_millis(&String::from_utf8_lossy(date), zone);
-        let millis =
-            millis.map_err(|error| format!("the date for `{}` does not parse: {error}", self.column.name()))?;
-        self.column.set(event, itoa::Buffer::new().format(millis).as_bytes());
-        self.last_code = self.column.code(event);
+        let text = str::from_utf8(date).map_or_else(|_| String::from_utf8_lossy(date), Cow::from);
+        let millis = pattern.parse_millis(&text, zone);
+        let millis = millis.map_err(|error| format!("the date for `{}` does not parse: {error}", column.name()))?;
+        column.set(event, itoa::Buffer::new().format(millis).as_bytes());
+        self.last_code = column.code(event);
         date.clone_into(&mut self.last_date);
         Ok(())
     }

@@ -73,6 +73,12 @@ pub trait Encoder: Send {
     fn ending(&self) -> Vec<u8> {
         Vec::new()
     }
+
+    /// An encoder for events that are to follow a later checkpoint of this one, so that both can work at once. `None`
+    /// if bytes depend on the events before them.
+    fn fork(&self) -> Option<Box<dyn Encoder>> {
+        None
+    }
 }
 
 settings! {
@@ -118,6 +124,10 @@ impl Encoder for Text {
             })?;
         }
         Ok(())
+    }
+
+    fn fork(&self) -> Option<Box<dyn Encoder>> {
+        Some(Box::new(self.clone()))
     }
 }
 

@@ -29,10 +29,22 @@ pub trait FileSystem: Send + Sync {
     /// Makes the names in a folder durable.
     fn sync_folder(&self, path: &Path) -> io::Result<()>;
 
+    /// What tells this folder from a later one of its name, if anything does.
+    fn identify_folder(&self, _path: &Path) -> Option<FolderIdentity> {
+        None
+    }
+
     /// How many calls are worth making at once. They mostly wait, so it is more than there are cores.
     fn overlap(&self) -> usize {
         8
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct FolderIdentity {
+    pub inode: u64,
+    /// In nanoseconds since 1970.
+    pub born_ns: i64,
 }
 
 pub trait OutputFile: Send {

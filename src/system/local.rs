@@ -11,7 +11,7 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use super::{FileStamp, FileSystem, InputFile, InputFiles, OutputFile};
+use super::{FileStamp, FileSystem, FolderIdentity, InputFile, InputFiles, OutputFile};
 
 pub struct LocalDisk;
 
@@ -66,6 +66,11 @@ impl FileSystem for LocalDisk {
 
     fn sync_folder(&self, path: &Path) -> io::Result<()> {
         File::open(path)?.sync_all()
+    }
+
+    fn identify_folder(&self, path: &Path) -> Option<FolderIdentity> {
+        let stamp = self.stamp(path).ok()?;
+        Some(FolderIdentity { inode: stamp.inode, born_ns: stamp.born_ns? })
     }
 }
 

@@ -19,8 +19,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use clock::{Clock, now_ms};
 pub use failpoint::{failpoint, is_armed};
 pub use files::{
-    FileStamp, FileSystem, InputFile, InputFiles, OutputFile, create_folders, create_folders_durably, is_absent,
-    safe_file_name, sync_folders_above,
+    FileStamp, FileSystem, FolderIdentity, InputFile, InputFiles, OutputFile, create_folders, create_folders_durably,
+    is_absent, safe_file_name, sync_folders_above,
 };
 pub use local::LocalDisk;
 pub use threads::Threads;

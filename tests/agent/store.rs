@@ -24,6 +24,23 @@ fn run(sandbox: &Sandbox, command: &str) -> Ended {
     sandbox.run(&Vec::from_iter(command.split(' ').chain(["-n", "a1", "-f", "agent.conf"])))
 }
 
+/// The binary gives RocksDB a faster checksum. This program does not, and so checks it against RocksDB's own.
+#[test]
+fn a_store_that_the_binary_wrote_passes_the_checksums_of_a_plain_rocksdb() {
+    let (sandbox, mut random) =
+        (Sandbox::with_flow("sinks\n channels.c1.compression = none"), fastrand::Rng::with_seed(1));
+    // The second start moves the first blocks from the log to tables and blob files.
+    for round in 0..2 {
+        (0..20).for_each(|n| sandbox.write(&format!("in/{round}-{n}"), "x".repeat(1 + random.usize(..1 << n))));
+        sandbox.drain();
+    }
+    let (_lock, store) = millrace_storage::Folder::open(&sandbox.path("data/millrace")).unwrap();
+    for event in 0..40 {
+        let block = store.block_from("c1", event).unwrap().unwrap();
+        assert!(store.read_block("c1", &block).unwrap().ends_with(b"x\n"));
+    }
+}
+
 #[test]
 fn a_second_agent_on_the_same_store_is_refused() {
     let sandbox = Sandbox::with_flow("");

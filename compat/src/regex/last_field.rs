@@ -41,9 +41,9 @@ impl LastField {
     }
 
     /// Whether any bytes match, or nothing if `.` would meet a line end and an engine must decide.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, text: &[u8], groups: &mut [Span]) -> Option<bool> {
-        let Some(at) = memchr::memrchr(self.delimiter, text) else { return Some(false) };
+        let Some(at) = text::last_place_of(self.delimiter, text) else { return Some(false) };
         if text.len() - (at + 1) < self.field.min {
             return Some(false);
         }

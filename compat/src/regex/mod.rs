@@ -128,7 +128,7 @@ impl Matcher {
     }
 
     /// Looks for the first match, whose groups [`Matcher::group`] then gives.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, text: &[u8]) -> Result<bool, LimitExceeded> {
         let outcome = self.regex.0.program.find(&mut self.scratch, text);
         self.found = outcome == Ok(true);

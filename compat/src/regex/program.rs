@@ -100,11 +100,15 @@ impl Program {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, scratch: &mut Scratch, text: &[u8]) -> Result<bool, LimitExceeded> {
-        if let Some(found) = self.short_cut(scratch, text) {
-            return Ok(found);
+        match self.short_cut(scratch, text) {
+            Some(found) => Ok(found),
+            None => self.find_by_engines(scratch, text),
         }
+    }
+
+    fn find_by_engines(&self, scratch: &mut Scratch, text: &[u8]) -> Result<bool, LimitExceeded> {
         let subject = Subject::new(text, scratch);
         Ok(self.search(scratch, subject, self.native(scratch, subject), 0)?.is_some())
     }
@@ -139,7 +143,7 @@ impl Program {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn short_cut(&self, scratch: &mut Scratch, text: &[u8]) -> Option<bool> {
         self.last_field.as_ref()?.find(text, &mut scratch.groups)
     }

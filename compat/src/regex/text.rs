@@ -21,23 +21,41 @@ pub(super) fn ends_in_line_end(text: &[u8]) -> bool {
 
 #[inline]
 pub(super) fn has_line_end(text: &[u8]) -> bool {
-    !is_plain_ascii(text)
-        && (memchr::memchr2(b'\n', b'\r', text).is_some()
-            || memchr::memchr3_iter(0x85, 0xA8, 0xA9, text).any(|at| ends_in_line_end(&text[..=at])))
+    !is_plain_ascii(text) && search_for_line_end(text)
 }
 
-/// Whether every byte is ASCII and above CR, tested eight at a time.
+#[inline(never)]
+fn search_for_line_end(text: &[u8]) -> bool {
+    memchr::memchr2(b'\n', b'\r', text).is_some()
+        || memchr::memchr3_iter(0x85, 0xA8, 0xA9, text).any(|at| ends_in_line_end(&text[..=at]))
+}
+
+/// Tries the last 16 bytes at once first, which costs less than a call.
+#[inline]
+pub(super) fn last_place_of(byte: u8, text: &[u8]) -> Option<usize> {
+    const EACH_BYTE: u128 = u128::MAX / 0xFF;
+    const LOW_BITS: u128 = EACH_BYTE * 0x7F;
+    if let Some(last) = text.last_chunk() {
+        let differences = u128::from_le_bytes(*last) ^ (EACH_BYTE * u128::from(byte));
+        // The top bit of each byte that has no bit set. No sum carries into the next byte.
+        let equal = !(((differences & LOW_BITS) + LOW_BITS) | differences | LOW_BITS);
+        if equal != 0 {
+            return Some(text.len() - 1 - equal.leading_zeros() as usize / 8);
+        }
+    }
+    memchr::memrchr(byte, text)
+}
+
+/// Whether every byte is ASCII and above CR, tested sixteen at a time.
 #[inline]
 fn is_plain_ascii(text: &[u8]) -> bool {
-    const EACH_BYTE: u64 = u64::MAX / 0xFF;
-    const LOWEST: u8 = b'\r' + 1;
-    let Some(last) = text.last_chunk::<8>() else { return text.iter().all(|byte| (LOWEST..0x80).contains(byte)) };
-    // Subtracting sets the top bit of a byte that is too low.
-    let top_bits = |word: &[u8; 8]| {
-        let word = u64::from_ne_bytes(*word);
-        word | word.wrapping_sub(EACH_BYTE * u64::from(LOWEST))
-    };
-    text.as_chunks().0.iter().fold(top_bits(last), |bits, word| bits | top_bits(word)) & (EACH_BYTE * 0x80) == 0
+    // As signed numbers, the bytes that are not ASCII are too low as well.
+    let is_plain = |byte: &u8| *byte as i8 > b'\r' as i8;
+    let are_plain = |chunk: &[u8; 16]| chunk.iter().fold(true, |all, byte| all & is_plain(byte));
+    match text.last_chunk() {
+        Some(last) => are_plain(last) && text.as_chunks().0.iter().all(are_plain),
+        None => text.iter().all(is_plain),
+    }
 }
 
 /// Text as Java decodes it, with U+FFFD for each invalid sequence, and the way back to its offsets.

@@ -81,6 +81,7 @@ impl Field {
 pub(super) struct Fields([Option<i16>; Millisecond as usize + 1]);
 
 impl Fields {
+    #[inline]
     pub(super) fn put(&mut self, field: Field, value: i32) -> Result<(), ParseError> {
         if !field.range().contains(&value) {
             return Err(out_of_range(field, value));
@@ -123,6 +124,7 @@ impl Fields {
     }
 }
 
+#[cold]
 fn out_of_range(field: Field, value: i32) -> ParseError {
     ParseError(format!("{value} is out of range for the {}", field.name()))
 }

@@ -97,6 +97,7 @@ impl<'a> Reader<'a> {
         self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
     }
 
+    #[inline]
     fn literal(&mut self, wanted: char) -> Option<()> {
         let mut chars = self.rest.chars();
         chars.next().filter(|&c| c == wanted || c.to_lowercase().eq(wanted.to_lowercase()))?;
@@ -146,7 +147,9 @@ impl<'a> Reader<'a> {
             Field::Era => &ERAS,
             _ => &HALF_DAYS,
         };
-        let mut forms = names.iter().flat_map(|&(name, value)| [(name, value), (&name[..name.len().min(3)], value)]);
+        let initial = self.rest.bytes().next()?.to_ascii_uppercase();
+        let names = names.iter().filter(|(name, _)| name.as_bytes()[0] == initial);
+        let mut forms = names.flat_map(|&(name, value)| [(name, value), (&name[..name.len().min(3)], value)]);
         forms.find_map(|(name, value)| {
             let (found, rest) = self.rest.split_at_checked(name.len())?;
             let one_case =

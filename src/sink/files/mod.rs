@@ -5,6 +5,7 @@
 //! and touches no other.
 
 mod buckets;
+mod durable_folders;
 mod layout;
 mod record;
 mod roller;

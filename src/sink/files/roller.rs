@@ -13,13 +13,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::buckets::Buckets;
+use super::durable_folders::DurableFolders;
 use super::record::{FileRecord, LastCounter};
 use super::writing::for_each;
 use super::{Layout, Target};
 use crate::event::{Mark, Record, Slice};
 use crate::monitor::Count;
 use crate::sink::{Parcel, Sink, SinkContext, Staged};
-use crate::system::{FileSystem, failpoint, is_absent, sync_folders_above};
+use crate::system::{FileSystem, failpoint, is_absent};
 pub use shared::PartitionFiles;
 
 /// Recovery on HDFS waits seconds for each lease, so more of it overlaps than of anything else.
@@ -35,15 +36,23 @@ pub struct Roller {
     recovered: Vec<Mark>,
     /// Each with whether an earlier run may have published it already.
     due: Vec<(FileRecord, bool)>,
+    durable_folders: DurableFolders,
     is_holding: bool,
 }
 
 impl Roller {
     /// Cuts the sink's open files back to their records. They are published after the first commit.
     pub fn recover(layout: Option<Arc<Layout>>, context: &SinkContext) -> Result<Self> {
-        let (file_systems, recovered, due) = Default::default();
-        let mut roller =
-            Self { context: context.clone(), writer: None, file_systems, recovered, due, is_holding: false };
+        let (file_systems, recovered, due, durable_folders) = Default::default();
+        let mut roller = Self {
+            context: context.clone(),
+            writer: None,
+            file_systems,
+            recovered,
+            due,
+            durable_folders,
+            is_holding: false,
+        };
         if let Some(layout) = layout {
             let waits = || format!("cannot write to {}{}", layout.target.url(), layout.fixed_folder());
             let files = layout.target.connect(context).with_context(waits)?;
@@ -138,7 +147,8 @@ impl Roller {
         self.is_holding |= changed.iter().any(|file| file.is_unsynced);
         self.due.extend(buckets.take_ended().map(|record| (record, false)));
         // A record that says "due" of a name that a power cut took away would pass for a published file.
-        sync_folders_above(files, new_names.iter().map(|(_, folder)| folder.as_path()))
+        self.durable_folders
+            .ensure(files, new_names.iter().map(|(_, folder)| folder.as_path()), context.system.clock.now_ms())
             .with_context(|| format!("cannot sync the way to {}{}", layout.target.url(), layout.fixed_folder()))?;
         self.sync_folders(new_names)?;
         Ok(receipt)

@@ -18,6 +18,8 @@ use crate::system::workers::{Outcome, Workers};
 use crate::system::{FileSystem, OutputFile, create_folders, failpoint, is_absent};
 
 const BUFFER_BYTES: usize = 64 << 10;
+/// Of one file's events, what one worker encodes. Smaller parts would compress worse.
+const PART_BYTES: usize = 400 << 10;
 
 /// The index of a slice, and events of that slice's batch.
 type Run = (u32, Range<u32>);
@@ -37,7 +39,8 @@ pub struct OpenFile {
     pub is_unsynced: bool,
     /// Its encoder is here, unless a worker has it.
     encoder: Option<Box<dyn Encoder>>,
-    encoding: Option<Outcome<io::Result<Encoded>>>,
+    /// The parts that workers have, in order. The first has its encoder, and the others have forks.
+    encoding: Vec<Outcome<io::Result<Encoded>>>,
     output: Option<Box<dyn OutputFile>>,
 }
 
@@ -65,6 +68,18 @@ fn encode(encoder: &mut dyn Encoder, runs: &[Run], events: &[Slice], out: &mut d
     encoder.checkpoint(out)
 }
 
+fn parts_of<'a>(runs: &'a [Run], events: &[Slice]) -> Vec<&'a [Run]> {
+    let (mut parts, mut start, mut bytes) = (Vec::new(), 0, 0);
+    for (index, (slice, run)) in runs.iter().enumerate() {
+        bytes += events[*slice as usize].batch.lines(run.start as usize..run.end as usize).len();
+        if bytes >= PART_BYTES || index + 1 == runs.len() {
+            parts.push(&runs[start..=index]);
+            (start, bytes) = (index + 1, 0);
+        }
+    }
+    parts
+}
+
 impl OpenFile {
     pub fn new(record: FileRecord, encoder: Box<dyn Encoder>, now: Duration) -> Self {
         Self {
@@ -76,7 +91,7 @@ impl OpenFile {
             runs: Vec::new(),
             is_unsynced: false,
             encoder: Some(encoder),
-            encoding: None,
+            encoding: Vec::new(),
             output: None,
         }
     }
@@ -85,12 +100,17 @@ impl OpenFile {
         self.output.is_some() || self.record.length > 0
     }
 
-    /// Has a worker encode its runs of `events`, for the next [`OpenFile::write`].
+    /// Has the workers encode its runs of `events`, for the next [`OpenFile::write`].
     pub fn encode_on(&mut self, workers: &Workers, events: &Arc<[Slice]>) {
-        if let Some(mut encoder) = self.encoder.take_if(|_| !self.runs.is_empty()) {
-            let (runs, events, mut bytes) = (std::mem::take(&mut self.runs), events.clone(), Vec::new());
+        let Some(own) = self.encoder.take_if(|_| !self.runs.is_empty()) else { return };
+        let runs = std::mem::take(&mut self.runs);
+        let parts = parts_of(&runs, events);
+        let forks: Option<Vec<_>> = parts[1..].iter().map(|_| own.fork()).collect();
+        let (parts, forks) = forks.map_or((vec![&runs[..]], Vec::new()), |forks| (parts, forks));
+        for (part, mut encoder) in parts.into_iter().zip(std::iter::once(own).chain(forks)) {
+            let (runs, events, mut bytes) = (part.to_vec(), events.clone(), Vec::new());
             let job = move || encode(&mut *encoder, &runs, &events, &mut bytes).map(|()| (encoder, bytes));
-            self.encoding = Some(workers.run(job));
+            self.encoding.push(workers.run(job));
         }
     }
 
@@ -106,9 +126,9 @@ impl OpenFile {
         };
         let appender = Appender { output: &mut *output, length: &mut self.record.length };
         let mut out = BufWriter::with_capacity(BUFFER_BYTES, appender);
-        if let Some(outcome) = self.encoding.take() {
+        for outcome in self.encoding.drain(..) {
             let (encoder, bytes) = outcome.wait()??;
-            self.encoder = Some(encoder);
+            self.encoder.get_or_insert(encoder);
             out.write_all(&bytes)?;
         }
         let encoder = self.encoder.as_mut().context("an earlier write to it failed")?;

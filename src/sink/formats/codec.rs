@@ -2,8 +2,7 @@
 
 use std::io::{self, Write};
 
-use flate2::Compression;
-use flate2::write::{GzEncoder, ZlibEncoder};
+use libdeflater::{CompressionError, CompressionLvl, Compressor};
 
 use super::bzip2_stream::Bzip2Stream;
 use crate::config::Value;
@@ -91,13 +90,9 @@ impl Stream {
             return Ok(());
         }
         match self.codec {
-            Codec::Gzip => {
-                let mut member = GzEncoder::new(out, Compression::default());
-                member.write_all(raw).and_then(|()| member.try_finish())
-            }
+            Codec::Gzip => put_deflated(raw, out, Compressor::gzip_compress_bound, Compressor::gzip_compress),
             Codec::Deflate | Codec::Default => {
-                let mut member = ZlibEncoder::new(out, Compression::default());
-                member.write_all(raw).and_then(|()| member.try_finish())
+                put_deflated(raw, out, Compressor::zlib_compress_bound, Compressor::zlib_compress)
             }
             Codec::Zstd => out.write_all(&zstd::bulk::compress(raw, zstd::DEFAULT_COMPRESSION_LEVEL)?),
             Codec::Bzip2 => self.bzip2.pack(raw, is_first, out),
@@ -116,6 +111,12 @@ impl Stream {
         }
     }
 
+    /// The same stream, for what is to follow a later [`Stream::pack`] of this one.
+    pub fn fork(&self) -> Option<Self> {
+        // A block of bzip2 starts at any bit, and the ending sums them all.
+        (self.codec != Codec::Bzip2).then(|| Self { has_begun: true, ..Self::new(self.codec) })
+    }
+
     /// Hadoop reads only the first of several bzip2 or lzop streams, so such a file is one stream with one ending.
     pub fn ending(&self) -> Vec<u8> {
         match self.codec {
@@ -124,6 +125,20 @@ impl Stream {
             _ => Vec::new(),
         }
     }
+}
+
+/// At level 6, as Hadoop does.
+fn put_deflated(
+    raw: &[u8],
+    out: &mut Vec<u8>,
+    bound: fn(&mut Compressor, usize) -> usize,
+    pack: fn(&mut Compressor, &[u8], &mut [u8]) -> Result<usize, CompressionError>,
+) -> io::Result<()> {
+    let (mut compressor, start) = (Compressor::new(CompressionLvl::default()), out.len());
+    out.resize(start + bound(&mut compressor, raw.len()), 0);
+    let size = pack(&mut compressor, raw, &mut out[start..]).map_err(io::Error::other)?;
+    out.truncate(start + size);
+    Ok(())
 }
 
 fn lzo(chunk: &[u8]) -> io::Result<Vec<u8>> {

@@ -55,4 +55,8 @@ impl Encoder for Packer {
     fn ending(&self) -> Vec<u8> {
         self.stream.ending()
     }
+
+    fn fork(&self) -> Option<Box<dyn Encoder>> {
+        Some(Box::new(Self { inner: self.inner.fork()?, stream: self.stream.fork()?, raw: Vec::new() }))
+    }
 }

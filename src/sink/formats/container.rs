@@ -122,4 +122,9 @@ impl Encoder for Writer {
         put_long(&mut lead, packed.len() as i64);
         [&lead[..], &packed, &self.marker].into_iter().try_for_each(|part| out.write_all(part))
     }
+
+    fn fork(&self) -> Option<Box<dyn Encoder>> {
+        let (settings, head, block) = (self.settings.clone(), Vec::new(), Vec::new());
+        Some(Box::new(Self { settings, head, block, records: 0, ..*self }))
+    }
 }

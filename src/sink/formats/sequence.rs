@@ -156,4 +156,9 @@ impl Encoder for Writer {
         }
         out.write_all(&block)
     }
+
+    fn fork(&self) -> Option<Box<dyn Encoder>> {
+        let (clock, block) = (self.clock.clone(), Block::default());
+        Some(Box::new(Self { clock, has_header: true, unmarked_bytes: SYNC_BYTES, block, ..*self }))
+    }
 }

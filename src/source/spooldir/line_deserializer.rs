@@ -126,6 +126,7 @@ impl Lines {
             ensure!(raw.len() == wanted, "it became shorter while it was read");
             let ends = || self.ends(self.rules.terminator, &raw);
             let may_overfill = self.multiline.is_none()
+                && raw.len() >= extent.max_events
                 && memchr::memchr_iter(self.rules.terminator, &raw).count() >= extent.max_events;
             let at_limit = may_overfill.then(|| ends().nth(extent.max_events - 1)).flatten();
             if let Some(end) = at_limit.or((wanted == left).then_some(left)).or_else(|| self.end_of_events(&raw)) {

@@ -52,6 +52,22 @@ fn records_and_heads_equal_those_of_flume() {
     }
 }
 
+/// A large take is encoded in parts, by several workers at once.
+#[test]
+fn a_backlog_in_one_take_gives_every_format_its_records_in_order() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let lines: Vec<_> = (0..300).map(|n| format!("{n},{}", "x".repeat(random.usize(..9000)))).collect();
+    for (kind, codec) in every_format() {
+        let sandbox = Sandbox::with_flow("sinks");
+        sandbox.write("in/a", lines.join("\n"));
+        sandbox.drain();
+        sandbox.configure_flow(&format_keys(kind, codec));
+        sandbox.drain();
+        let [path] = &sandbox.files("out")[..] else { panic!("{kind} {codec}: not one file") };
+        assert!(decode::lines(path.to_str().unwrap(), &fs::read(path).unwrap()) == lines, "{kind} {codec}");
+    }
+}
+
 #[test]
 fn check_refuses_what_cannot_be_written_and_names_the_choices() {
     for (keys, message) in [
@@ -104,7 +120,7 @@ type Output = (&'static str, &'static str, Vec<PathBuf>);
 fn write_every_format(sandbox: &Sandbox) -> (String, Vec<Output>) {
     let mut random = fastrand::Rng::with_seed(1);
     let noise: String = (0..300_000).map(|_| random.alphanumeric()).collect();
-    let parts = [numbered(0..30_000), format!("{}\n1,{noise}\n", "0".repeat(900_000)), numbered(0..300)];
+    let parts = [numbered(0..30_000), format!("{}\n1,{noise}\n", "0".repeat(900_000)).repeat(3), numbered(0..300)];
     let write = |(kind, codec)| {
         let out = format!("out/{kind}-{codec}");
         let keys = format!("channels.c1.capacity = 10000\n sinks.k1.hdfs.path = file://@ROOT@/{out}");

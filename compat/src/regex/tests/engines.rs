@@ -138,6 +138,11 @@ proptest! {
     }
 
     #[test]
+    fn on_the_last_place_of_a_byte(line in prop::collection::vec(select(&b",-+\xAC\0\xFFaaaaaaaa"[..]), 0..40)) {
+        prop_assert_eq!(text::last_place_of(b',', &line), line.iter().rposition(|&byte| byte == b','));
+    }
+
+    #[test]
     fn on_line_ends_anywhere_in_a_text(line in "[ -~]{0,20}[\t\n\x0B\r\u{85}\u{2028}\u{2029}Å©]?[ -~]{0,20}") {
         prop_assert_eq!(text::has_line_end(line.as_bytes()), line.contains(crate::regex::sets::LINE_ENDS));
     }

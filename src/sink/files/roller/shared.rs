@@ -105,8 +105,15 @@ impl PartitionFiles {
         let mut buckets = Buckets::new(layout.clone(), &context, 0);
         buckets.stops_at_roll = true;
         let (writer, file_systems) = (Some((buckets, layout)), sink.file_systems.clone());
-        let roller =
-            Roller { context, writer, file_systems, recovered: Vec::new(), due: Vec::new(), is_holding: false };
+        let roller = Roller {
+            context,
+            writer,
+            file_systems,
+            recovered: Vec::new(),
+            due: Vec::new(),
+            durable_folders: Default::default(),
+            is_holding: false,
+        };
         Some(Self { roller, note, packed_bytes: 0, partition: (number, count.max(number + 1)), last_counter: 0 })
     }
 
