@@ -128,7 +128,7 @@ impl<'a> Run<'a> {
             journals.push(Journal { writer, entries: 0, slow_until: Duration::ZERO });
             let keys = format!(
                 "type = edits_publisher\nzookeeper = none:1\neditsDir = {}\nmode = {mode}\nstartAt = oldest\n\
-                 sessionTimeout = 900\nstepDownAfter = 2\npollDelay = 250",
+                 sessionTimeout = 900\nstepDownSeconds = 2\npollDelay = 250",
                 folder.display()
             );
             let keys = String::from_iter(keys.lines().map(|line| format!("a.sources.p.{line}\n")));
