@@ -307,7 +307,8 @@ def judge(soak: Soak, samples: list[dict[str, float]]) -> bool:
 def main() -> bool:
     deadline = time.monotonic() + 60 * float(sys.argv[2] if len(sys.argv) > 2 else 30)
     root = Path(tempfile.mkdtemp(prefix="soak-"))
-    soak, samples, counts = Soak(root), [], Counter[str]()
+    soak, counts = Soak(root), Counter[str]()
+    samples: list[dict[str, float]] = []
     faults: list[Callable[[], AbstractContextManager[None]]] = [
         soak.dead_collector,
         soak.unwritable_output,

@@ -172,6 +172,11 @@ fn create_sled(folder: &Path, deadline: Instant) -> Result<()> {
 }
 
 fn open_sled(path: &Path, deadline: Instant) -> Result<sled::Db> {
+    // sled takes a snapshot that a crash left unfinished for its newest, and then for damage.
+    let files = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+    for draft in files.filter(|file| file.extension().is_some_and(|extension| extension == "generating")) {
+        fs::remove_file(&draft).map_err(|error| Error::io("remove", &draft, error))?;
+    }
     loop {
         match catch_unwind(|| sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open()) {
             Ok(Ok(db)) => return Ok(db),
@@ -192,7 +197,7 @@ mod tests {
     const PATIENCE: Duration = Duration::from_secs(60);
 
     #[test]
-    fn the_history_is_bounded_and_survives_a_reopening() {
+    fn the_history_is_bounded_and_survives_a_crash_during_a_snapshot() {
         let store = tempfile::tempdir().unwrap();
         let checkpoints = Checkpoints::open(store.path(), PATIENCE).unwrap();
         for number in [0, MAX_HISTORY_ROWS - 1] {
@@ -201,6 +206,7 @@ mod tests {
         checkpoints.append(b"new").unwrap();
         checkpoints.sync().unwrap();
         drop(checkpoints);
+        fs::write(store.path().join("checkpoints/sled/snap.00000000000FFFFF.generating"), "torn").unwrap();
         let rows = Checkpoints::open(store.path(), PATIENCE).unwrap().rows(Table::History).unwrap();
         assert_eq!(rows, [b"row 19999".to_vec(), b"new".to_vec()]);
     }
