@@ -4,7 +4,8 @@
 //! No delivery guarantee rests on it, and one that is damaged is set aside.
 
 use std::fs::{self, File, TryLockError};
-use std::panic::catch_unwind;
+use std::ops::Deref;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -34,12 +35,29 @@ pub enum Table {
 
 /// The checkpoint store in an agent's folder. Nobody else can open it until this is dropped.
 pub struct Checkpoints {
-    db: sled::Db,
+    db: Sled,
     folder: PathBuf,
     set_aside: Option<PathBuf>,
     /// Whoever is next in line holds this file's lock.
     queue: File,
     _lock: File,
+}
+
+/// sled panics if the sync at its closing fails. That must not end the thread that would open it again.
+struct Sled(Option<sled::Db>);
+
+impl Deref for Sled {
+    type Target = sled::Db;
+
+    fn deref(&self) -> &sled::Db {
+        self.0.as_ref().expect("it is there until the drop")
+    }
+}
+
+impl Drop for Sled {
+    fn drop(&mut self) {
+        _ = catch_unwind(AssertUnwindSafe(|| drop(self.0.take())));
+    }
 }
 
 impl Checkpoints {
@@ -171,7 +189,7 @@ fn create_sled(folder: &Path, deadline: Instant) -> Result<()> {
     finish().map_err(|error| Error::io("create the checkpoints in", folder, error))
 }
 
-fn open_sled(path: &Path, deadline: Instant) -> Result<sled::Db> {
+fn open_sled(path: &Path, deadline: Instant) -> Result<Sled> {
     // sled takes a snapshot that a crash left unfinished for its newest, and then for damage.
     let files = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
     for draft in files.filter(|file| file.extension().is_some_and(|extension| extension == "generating")) {
@@ -179,12 +197,16 @@ fn open_sled(path: &Path, deadline: Instant) -> Result<sled::Db> {
     }
     loop {
         match catch_unwind(|| sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open()) {
-            Ok(Ok(db)) => return Ok(db),
+            Ok(Ok(db)) => return Ok(Sled(Some(db))),
             // The threads of the last user may hold sled's own lock a moment longer.
             Ok(Err(sled::Error::Io(error))) if error.to_string().contains("lock") && Instant::now() < deadline => {
                 thread::sleep(RETRY_PAUSE);
             }
             Ok(Err(sled::Error::Io(error))) => return Err(Error::io("open", path, error)),
+            // A disk that fails is no reason to set sound files aside.
+            Err(panic) if panic.downcast_ref::<String>().is_some_and(|text| text.contains("Os {")) => {
+                return Err(Error::io("open", path, "a write or a sync failed"));
+            }
             _ => return Err(Error::Damaged(format!("{} cannot be opened; remove it", path.display()))),
         }
     }

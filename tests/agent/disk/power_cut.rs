@@ -82,7 +82,10 @@ impl Machine {
         (disk.halt_at, disk.glitch_at, disk.namings_left) = (None, None, None);
         self.story += &format!("--- a run with a halt at {halt:?} ({is_halted}) and a glitch at {glitch:?}\n{log}");
         assert!(status.success() || is_halted || glitch.is_some(), "the agent failed on a sound disk");
-        assert!(!["panicked", "damaged", "another program"].iter().any(|alarm| log.contains(alarm)));
+        assert!(!log.contains("damaged") && !log.contains("another program"));
+        // sled unwraps a sync that fails. The agent goes on.
+        let is_excused = |line: &str| line.contains("/sled-") && (is_halted || glitch.is_some());
+        assert!(log.lines().filter(|line| line.contains("panicked")).all(is_excused));
         is_halted
     }
 
