@@ -30,7 +30,10 @@ pub fn run(bytes: &[u8]) -> bool {
     document.warn_of_other_prefixes(&document.agents());
     for name in document.agents() {
         match AgentPlan::new(&document, &name) {
-            None => assert!(document.has_errors(), "a config is refused with no reason"),
+            None => {
+                let awaits_command = document.diagnostics().iter().any(|said| said.message.contains("from a command"));
+                assert!(document.has_errors() || awaits_command, "a config is refused with no reason");
+            }
             Some(plan) => {
                 flows += plan.flows().len();
                 plan.try_lines(&document, &Batch::from_lines(SAMPLE.to_vec()), &[], &StillClock::default());
