@@ -41,7 +41,9 @@ impl Record for Cursor {
     const VERSION: u8 = 1;
 
     fn is_sound(&self) -> bool {
-        can_grow(&[self.offset, self.lines.unwrap_or(0), self.size]) && self.head.len() <= HEAD_BYTES
+        can_grow(&[self.offset, self.lines.unwrap_or(0), self.size])
+            && self.head.len() <= HEAD_BYTES
+            && (self.offset > 0 || self.tail_hash == crc32fast::hash(&[]))
     }
 }
 
