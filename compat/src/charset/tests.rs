@@ -30,6 +30,7 @@ fn decoding() {
         ("UTF-16", b"\x00z\xD8=\xDE\x00", "z😀"),
         ("UTF-16LE", b"\xFF\xFEz\x00y", "\u{FEFF}z\u{FFFD}"),
         ("UTF-16BE", b"\xD8\x00\x00y\x00z", "\u{FFFD}z"),
+        ("UTF-16BE", b"\xD8\x00\x00\n\x00z", "\u{FFFD}\nz"),
         ("UTF-32", b"\xFF\xFE\x00\x00z\x00\x00\x00", "z"),
         ("ascii", b"z\xE9", "z\u{FFFD}"),
         ("latin1", b"\x80\xE9", "\u{80}é"),

@@ -55,7 +55,9 @@ pub(super) fn decode_utf16(
         let block_end = units.len().min(index + BLOCK);
         while index < block_end {
             let (decoded, length) = match (read(units[index]), units.get(index + 1)) {
-                // A high surrogate takes the next unit with it, whether or not that is a low one.
+                // Java takes a line end too, which would join two lines unless a read happened to end there.
+                (0xD800..=0xDBFF, Some(&next)) if matches!(read(next), 0x0A | 0x0D) => (None, 1),
+                // A high surrogate takes any other next unit with it, whether or not that is a low one.
                 (high @ 0xD800..=0xDBFF, Some(&low)) => {
                     (char::decode_utf16([high, read(low)]).next().and_then(Result::ok), 2)
                 }
