@@ -2,6 +2,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Column;
+use super::line_ends::line_ends;
 
 /// Many events: their bodies in one buffer, and their headers by column.
 ///
@@ -29,9 +30,7 @@ impl Batch {
             text.push(b'\n');
         }
         assert!(u32::try_from(text.len()).is_ok(), "a batch is far below 4 GiB");
-        let mut ends = Vec::with_capacity(memchr::memchr_iter(b'\n', &text).count());
-        ends.extend(memchr::memchr_iter(b'\n', &text).map(|at| at as u32 + 1));
-        Self { text, ends, columns: Vec::new() }
+        Self { ends: line_ends(&text), text, columns: Vec::new() }
     }
 
     /// Adds an event with no headers.

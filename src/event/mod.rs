@@ -7,6 +7,7 @@ mod draft;
 mod failure;
 mod filler;
 mod guarantee;
+mod line_ends;
 mod record;
 
 pub use batch::{Batch, Slice};

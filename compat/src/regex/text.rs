@@ -19,7 +19,7 @@ pub(super) fn ends_in_line_end(text: &[u8]) -> bool {
     matches!(text, [.., b'\n' | b'\r'] | [.., 0xC2, 0x85] | [.., 0xE2, 0x80, 0xA8 | 0xA9])
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn has_line_end(text: &[u8]) -> bool {
     !is_plain_ascii(text) && search_for_line_end(text)
 }
@@ -47,7 +47,7 @@ pub(super) fn last_place_of(byte: u8, text: &[u8]) -> Option<usize> {
 }
 
 /// Whether every byte is ASCII and above CR, tested sixteen at a time.
-#[inline]
+#[inline(always)]
 fn is_plain_ascii(text: &[u8]) -> bool {
     // As signed numbers, the bytes that are not ASCII are too low as well.
     let is_plain = |byte: &u8| *byte as i8 > b'\r' as i8;
