@@ -1,4 +1,4 @@
-//! Has the linker send RocksDB's checksums to `src/rocksdb_crc.rs`.
+//! Has the linker send RocksDB's checksums to `src/native/rocksdb_crc.rs`.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

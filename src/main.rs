@@ -1,7 +1,8 @@
 //! The `millrace` command.
 
-mod rocksdb_crc;
+mod native;
 
 fn main() -> std::process::ExitCode {
+    native::arenas::limit();
     millrace::cli::run(std::env::args_os())
 }

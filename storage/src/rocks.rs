@@ -36,7 +36,7 @@ impl Rocks {
         options.set_track_and_verify_wals_in_manifest(true);
         // A block that is delivered before its write buffer is flushed is written only once, to the log.
         options.set_write_buffer_size(WRITE_BUFFER_BYTES);
-        options.set_max_write_buffer_number(3);
+        options.set_max_write_buffer_number(2);
         // In blob files, blocks are never rewritten by compaction; a file goes when its last block does.
         options.set_enable_blob_files(true);
         options.set_min_blob_size(4 << 10);

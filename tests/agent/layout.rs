@@ -12,7 +12,7 @@ const LAYERS: &[&[&str]] = &[
     &["channel", "interceptor", "selector", "sink", "source"],
     &["agent"],
     &["cli", "embed"],
-    &["internals", "lib", "main", "rocksdb_crc"],
+    &["internals", "lib", "main", "native"],
 ];
 /// It exists only in unit tests, so it may use any module, and any module's test code may use it.
 const SIMULATOR: &str = "simulation";
