@@ -43,7 +43,7 @@ fn by_chunks(text: &[u8], count: usize) -> Vec<u32> {
 /// A bit for each byte.
 #[inline]
 fn line_feeds_in(chunk: &[u8; CHUNK_BYTES]) -> u64 {
-    let bits_of = |part: &[u8; 16]| u64::from(u8x16::new(*part).simd_eq(u8x16::splat(b'\n')).to_bitmask());
+    let bits_of = |part: &[u8; 16]| u64::from(u8x16::from_array(*part).simd_eq(u8x16::splat(b'\n')).to_bitmask());
     chunk.as_chunks().0.iter().rev().fold(0, |bits, part| bits << 16 | bits_of(part))
 }
 
