@@ -10,13 +10,14 @@ use anyhow::{Context, Result, bail};
 
 use super::claim::Claim;
 use super::plan::{PlannedSink, PlannedSource};
+use super::rejects::RejectLog;
 use super::sink_task::SinkTask;
 use super::source_task::SourceTask;
 use super::task::{Order, Site, TaskThread};
 use super::{AgentPlan, Handle};
 use crate::channel::{Channel, Take, flume_backlog};
 use crate::event::Mark;
-use crate::monitor::Role;
+use crate::monitor::{Reporter, Role};
 use crate::sink::{self, ClaimTag, Recovery};
 
 /// Shared among the file channels, for events that a sink is about to take.
@@ -81,6 +82,7 @@ impl Crew {
             opened.push((planned.clone(), task));
         }
         before_running()?;
+        crew.recover_former_rejects();
         crew.start_sinks(true)?;
         opened.into_iter().try_for_each(|(planned, task)| crew.start_source(planned, task))?;
         Ok(crew)
@@ -275,6 +277,18 @@ impl Crew {
             TaskThread::spawn(task, Order::Run, waker, reporter, self.handle.waker().clone(), &self.site.system)?;
         self.sinks.push((Post { planned, kind: String::new(), version, is_retiring: false }, thread));
         Ok(())
+    }
+
+    /// Cuts back the reject files of components that are gone from the config. None of those may be able to commit.
+    pub fn recover_former_rejects(&self) {
+        let (Site { folder, system, ledger, .. }, parts) = (&self.site, self.plan.parts());
+        let is_former =
+            |label: &String| !parts.iter().any(|(role, name, _)| *label == format!("{} {name}", role.name()));
+        let recover = |label| RejectLog::recover(folder, system, ledger.store(), &Reporter::new(label)).map(drop);
+        let labels = RejectLog::labels(ledger.store());
+        if let Err(error) = labels.and_then(|labels| labels.into_iter().filter(is_former).try_for_each(recover)) {
+            tracing::warn!("{error:#}. A reject file may end with events that were not set aside after all");
+        }
     }
 
     pub fn release_kafka_readers(&self) -> bool {

@@ -54,6 +54,7 @@ pub struct RejectLog {
     path: PathBuf,
     key: Vec<u8>,
     extent: Cell<Extent>,
+    is_known: bool,
     system: System,
     reporter: Reporter,
 }
@@ -62,13 +63,24 @@ impl RejectLog {
     pub fn recover(store_folder: &Path, system: &System, store: &Store, reporter: &Reporter) -> Result<Self> {
         let (path, key) =
             (path_of(store_folder, reporter.label()), format!("{PREFIX}{}", reporter.label()).into_bytes());
-        let extent = Extent::load(store, &key)?.unwrap_or_default();
+        let stored = Extent::load(store, &key)?;
+        let (extent, is_known) = (stored.unwrap_or_default(), stored.is_some());
         if let Err(error) = system.disk.cut(&path, extent.length)
             && !is_absent(&error)
         {
             return Err(error).with_context(|| format!("cannot recover {}", path.display()));
         }
-        Ok(Self { path, key, extent: Cell::new(extent), system: system.clone(), reporter: reporter.clone() })
+        Ok(Self { path, key, extent: Cell::new(extent), is_known, system: system.clone(), reporter: reporter.clone() })
+    }
+
+    /// The mark that makes the file known to the store. It must commit before the file is written.
+    pub fn intent(&self) -> Option<Mark> {
+        (!self.is_known).then(|| self.extent.get().mark(self.key.clone()))
+    }
+
+    /// Those of the components that have ever had one.
+    pub fn labels(store: &Store) -> Result<Vec<String>> {
+        Ok(store.marks(PREFIX.as_bytes())?.iter().map(|(label, _)| String::from_utf8_lossy(label).into()).collect())
     }
 
     /// Writes and syncs `rejects`. Returns the mark to commit with their removal.

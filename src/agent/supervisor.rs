@@ -171,6 +171,7 @@ impl Supervisor {
         }
         let cursors = crew.disband();
         crew.site.ledger.close(&crew.channels, cursors)?;
+        crew.recover_former_rejects();
         if self.handle.stop_requests() == 0 {
             crew.site.ledger.store().reclaim();
         }

@@ -50,7 +50,8 @@ impl Site {
     }
 
     pub fn reject_log(&self, reporter: &Reporter) -> Result<RejectLog> {
-        RejectLog::recover(&self.folder, &self.system, self.ledger.store(), reporter)
+        let log = RejectLog::recover(&self.folder, &self.system, self.ledger.store(), reporter)?;
+        self.ledger.record(log.intent()).map(|()| log)
     }
 }
 

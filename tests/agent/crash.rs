@@ -218,3 +218,18 @@ fn two_sinks_on_one_channel_are_exact_under_kills_at_random() {
     assert_exact(lines, 0..120_000);
     assert!(sandbox.files("out").is_empty());
 }
+
+#[test]
+fn the_reject_file_of_a_renamed_sink_keeps_no_uncommitted_event() {
+    let keys = "sources.r1.interceptors = i
+                sources.r1.interceptors.i.type = column_extractor
+                sources.r1.interceptors.i.headers.folder = 1
+                sinks.k1.hdfs.path = file://@ROOT@/out/%{folder}";
+    let sandbox = Sandbox::with_flow(keys);
+    sandbox.write("in/a", "..\n");
+    assert!(sandbox.crash_at("rejects.after_sync", 1));
+    sandbox.write("agent.conf", sandbox.read("agent.conf").replace("k1", "k2"));
+    sandbox.drain().says("rejected 1");
+    let files = sandbox.files("").into_iter().filter(|path| path.extension().is_some_and(|end| end == "jsonl"));
+    assert_eq!(files.map(|path| std::fs::read_to_string(path).unwrap().lines().count()).sum::<usize>(), 1);
+}
