@@ -1,7 +1,7 @@
 //! Runs a file sink of a Kafka channel as a member of its consumer group. The protocol is [`PartitionFiles`]'s.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -10,7 +10,7 @@ use super::rejects::RejectLog;
 use super::task::{Next, Order, Site};
 use crate::channel::Channel;
 use crate::event::{Reject, Slice};
-use crate::kafka::{ChannelTopic, Deposed, Gathered, IDLE_POLL, Member, Reading, Turn};
+use crate::kafka::{ChannelTopic, Deposed, Gathered, IDLE_POLL, Membership, Reading, Turn};
 use crate::monitor::Count;
 use crate::sink::{Parcel, PartitionFiles, Recovery, Sink, SinkContext};
 use crate::system::{Waker, failpoint};
@@ -36,7 +36,7 @@ struct Open {
     rejects: RejectLog,
     /// One for each of the member's partitions.
     shares: Vec<Share>,
-    member: Member,
+    member: Box<dyn Membership>,
     take_records: usize,
 }
 
@@ -94,7 +94,7 @@ impl SharedFiles {
         // Files from when the sink had a local channel.
         ledger.record(sink.persist(&Parcel { events: &[], claim: None })?)?;
         ledger.record(sink.publish()?)?;
-        let member = Member::join(&self.topic.subscription, reporter, self.waker.clone())?;
+        let member = (self.topic.join)(&self.topic.subscription, reporter, self.waker.clone())?;
         Ok(Open { sink, rejects, shares: Vec::new(), member, take_records: FIRST_TAKE_RECORDS })
     }
 
@@ -104,7 +104,7 @@ impl SharedFiles {
         } else if order == Order::Drain && self.unsent.size() == 0 {
             open.member.drain()?;
         }
-        let (began, (turn, polled)) = (Instant::now(), self.poll(open)?);
+        let (began, (turn, polled)) = (self.site.system.clock.uptime(), self.poll(open)?);
         for (index, polled) in polled.into_iter().enumerate() {
             self.write(open, index, polled)?;
         }
@@ -112,7 +112,9 @@ impl SharedFiles {
         let pause = self.tend(open, is_last || turn == Turn::Revoked)?;
         match turn {
             Turn::Empty => return Ok(if is_last { Next::End } else { Next::Sleep(pause) }),
-            Turn::Full if began.elapsed() > STEP_TIME => open.take_records = open.take_records.div_ceil(2),
+            Turn::Full if self.site.system.clock.since(began) > STEP_TIME => {
+                open.take_records = open.take_records.div_ceil(2)
+            }
             Turn::Full => open.take_records = TAKE_BYTES.min(2 * open.take_records),
             Turn::Assigned => self.take_over(open)?,
             Turn::Revoked => {
@@ -125,7 +127,7 @@ impl SharedFiles {
 
     fn take_over(&self, open: &mut Open) -> Result<()> {
         let count = open.member.partition_count(&self.topic.topic)?;
-        for owned in &open.member.owned {
+        for owned in open.member.owned() {
             let files = open.sink.for_partition(owned.number as u64, count as u64);
             let mut files = files.context("this sink cannot share a folder; this is a bug in millrace")?;
             files
@@ -141,10 +143,10 @@ impl SharedFiles {
         let reading = Reading { is_avro: self.topic.is_avro, ..Reading::default() };
         let mut polled = Vec::from_iter(open.shares.iter().map(|_| Polled::default()));
         let (mut bytes, mut records) = (0, 0);
-        let turn = open.member.poll(|index, owned, record| {
+        let turn = open.member.poll(&mut |index, owned, record| {
             let Polled { gathered, offsets } = &mut polled[index];
             let before = gathered.bytes;
-            if gathered.add(record, &owned.topic, &reading) {
+            if record.add_to(gathered, &owned.topic, &reading) {
                 offsets.push(owned.next - 1);
             }
             (bytes, records) = (bytes + gathered.bytes - before, records + 1);
@@ -169,7 +171,7 @@ impl SharedFiles {
                 self.context.reporter.warn("early roll", message);
             }
             if let Some(note) = note {
-                let committed = open.member.owned[index].committed.context("the partition has no offset")?;
+                let committed = open.member.owned()[index].committed.context("the partition has no offset")?;
                 open.member.commit(&[(index, committed)], &note)?;
                 failpoint("shared.after_intent");
             }
@@ -179,7 +181,7 @@ impl SharedFiles {
             rest[0].events.start += staged.events;
             self.set_aside(open, &staged.rejects)?;
             if !has_room || open.shares[index].files.time_left()?.is_zero() {
-                let next = offsets.get(rest[0].events.start).copied().unwrap_or(open.member.owned[index].next);
+                let next = offsets.get(rest[0].events.start).copied().unwrap_or(open.member.owned()[index].next);
                 self.roll(open, index, next)?;
             }
         }
@@ -214,13 +216,13 @@ impl SharedFiles {
     fn tend(&self, open: &mut Open, everything: bool) -> Result<Duration> {
         let mut pause = IDLE_POLL;
         for index in 0..open.shares.len() {
-            let (next, left) = (open.member.owned[index].next, open.shares[index].files.time_left()?);
+            let (next, left) = (open.member.owned()[index].next, open.shares[index].files.time_left()?);
             if everything || left.is_zero() {
                 self.roll(open, index, next)?;
             } else {
                 pause = pause.min(left);
             }
-            let owned = &open.member.owned[index];
+            let owned = &open.member.owned()[index];
             if !open.shares[index].files.has_files() && (owned.committed != Some(next) || !owned.note.is_empty()) {
                 open.member.commit(&[(index, next)], "")?;
             }

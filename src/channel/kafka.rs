@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::ChannelPlan;
 use crate::config::{Kind, Section, settings};
-use crate::kafka::{ChannelTopic, Cluster, Receiving, Sending, TopicName, Topics};
+use crate::kafka::{ChannelTopic, Cluster, Join, Receiving, Sending, TopicName, Topics, join};
 
 /// Of events that wait in the store on their way to the topic.
 const UNSENT_CAPACITY: u64 = 1_000_000;
@@ -13,7 +13,7 @@ pub const KIND: Kind<ChannelPlan> = Kind {
     names: &["kafka", "org.apache.flume.channel.kafka.KafkaChannel"],
     summary: "Keeps events in a Kafka topic, which agents can share. It needs no source, or no sink.",
     keys: &[("", Cluster::KEYS), ("", Settings::KEYS), ("", Sending::KEYS), ("", Receiving::KEYS)],
-    plan,
+    plan: |section| plan(section, join),
 };
 
 settings! {
@@ -28,7 +28,7 @@ settings! {
     unneeded { "kafka.pollTimeout" => "A record that arrives wakes the sinks." }
 }
 
-fn plan(section: &Section) -> Option<ChannelPlan> {
+pub fn plan(section: &Section, join: Join) -> Option<ChannelPlan> {
     let (settings, sending) = (Settings::read(section), Sending::read(section));
     let producer = Cluster::client(section, Sending::PROPERTIES);
     let topics = settings.as_ref().map(|settings| Topics::Listed(vec![settings.topic.0.clone()]));
@@ -42,6 +42,7 @@ fn plan(section: &Section) -> Option<ChannelPlan> {
         producer: producer?,
         sending: sending?,
         subscription,
+        join,
         is_fed: Default::default(),
     };
     Some(ChannelPlan { topic: Some(Arc::new(topic)), ..ChannelPlan::durable(UNSENT_CAPACITY) })

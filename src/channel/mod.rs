@@ -16,6 +16,8 @@ mod take;
 mod transaction;
 
 pub use flume_backlog::{flume_backlog, import_backlog};
+#[cfg(test)]
+pub use kafka::plan as plan_kafka;
 pub use queue::{Block, Channel, NoRoom, Room};
 pub use settings::{CHANNELS, ChannelPlan};
 pub use stored::stored_blocks;

@@ -89,6 +89,7 @@ pub struct ChannelTopic {
     pub producer: ClientSettings,
     pub sending: Sending,
     pub subscription: Subscription,
+    pub join: super::Join,
     /// In a drain: this agent has sent all that it has for the topic.
     pub is_fed: Arc<AtomicBool>,
 }

@@ -66,7 +66,7 @@ pub struct Owned {
     /// The offset to read next; negative while it is unknown.
     pub next: i64,
     /// The end of the partition when it was assigned, or when the drain began.
-    end: i64,
+    pub end: i64,
 }
 
 #[derive(PartialEq, Eq)]

@@ -10,6 +10,7 @@ mod client;
 pub mod jaas;
 mod keys;
 mod member;
+mod membership;
 mod producer;
 mod properties;
 mod records;
@@ -20,6 +21,9 @@ pub mod zookeeper;
 pub use client::{Connection, Context, is_legal_topic, partition_count};
 pub use keys::{ChannelTopic, Cluster, Receiving, Sending, TopicName};
 pub use member::{Deposed, IDLE_POLL, Member, Owned, Subscription, Topics, Turn};
+#[cfg(test)]
+pub use membership::Taker;
+pub use membership::{Join, Membership, join};
 pub use producer::{Delivery, OpenProducer, Producer, Refused, open_producer};
-pub use records::{Gathered, Reading};
+pub use records::{Gathered, Reading, Record};
 pub use settings::{Brokers, ClientSettings};

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rdkafka::Message;
-use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::message::Headers;
 
 use crate::avro;
 use crate::event::{Draft, Reject};
@@ -32,16 +32,28 @@ pub struct Gathered {
     pub records: usize,
 }
 
+/// A record of any client.
+pub trait Record {
+    /// See [`Gathered::add`].
+    fn add_to(&self, gathered: &mut Gathered, topic: &str, reading: &Reading) -> bool;
+}
+
+impl<M: Message> Record for M {
+    fn add_to(&self, gathered: &mut Gathered, topic: &str, reading: &Reading) -> bool {
+        gathered.add(self, topic, reading)
+    }
+}
+
 impl Gathered {
     pub fn is_full(&self) -> bool {
         self.records >= MAX_EVENTS || self.events.header_names() >= MAX_HEADER_NAMES
     }
 
     /// Returns whether `record` became an event.
-    pub fn add(&mut self, record: &BorrowedMessage, topic: &str, reading: &Reading) -> bool {
+    pub fn add(&mut self, record: &impl Message, topic: &str, reading: &Reading) -> bool {
         let value = record.payload().unwrap_or_default();
         self.records += 1;
-        self.bytes += value.len() + record.key_len() + 32;
+        self.bytes += value.len() + record.key().map_or(0, <[u8]>::len) + 32;
         let body = match if reading.is_avro { avro_body(value) } else { Ok(value) } {
             Ok(body) => body,
             Err(fault) => {

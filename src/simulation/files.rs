@@ -8,7 +8,7 @@ use super::disk::Inode;
 use super::scheduler::point;
 use super::tally::{Fault, Path as Reached};
 use super::world::{self, World};
-use crate::system::{FileStamp, FileSystem, InputFile, InputFiles, OutputFile};
+use crate::system::{FileStamp, FileSystem, FolderIdentity, InputFile, InputFiles, OutputFile};
 
 pub const OUTPUT: &str = "/out";
 /// In a folder of this name files are durable only once closed, and cannot be cut, as with erasure coding.
@@ -58,10 +58,10 @@ impl World {
     }
 
     fn create_node(&mut self, path: &str, is_folder: bool) -> io::Result<Inode> {
-        if self.is_disk_full() && self.host().disk.find(path).is_err() {
+        if self.is_disk_full() && self.disk().find(path).is_err() {
             return Err(ErrorKind::StorageFull.into());
         }
-        let inode = self.host().disk.create(path, is_folder)?;
+        let inode = self.disk().create(path, is_folder)?;
         if !is_folder {
             self.check(|audit, place| audit.created(place, path, inode));
         }
@@ -70,15 +70,15 @@ impl World {
 
     fn sync_file(&mut self, inode: Inode) -> io::Result<()> {
         if self.strikes(Fault::FailedSync) {
-            self.host().disk[inode].fail_sync();
+            self.disk()[inode].fail_sync();
             return Err(failure());
         }
-        self.host().disk[inode].sync();
+        self.disk()[inode].sync();
         Ok(())
     }
 
     fn stamp(&mut self, inode: Inode) -> FileStamp {
-        let node = &self.host().disk[inode];
+        let node = &self.disk()[inode];
         let (is_folder, modified_ns) = (node.entries.is_some(), node.modified_ms as i64 * 1_000_000);
         let (inode, size) = (inode as u64, node.bytes.len() as u64);
         FileStamp { is_file: !is_folder, is_folder, inode, born_ns: None, size, modified_ns, changed_ns: modified_ns }
@@ -113,14 +113,14 @@ impl FileSystem for Files {
     fn cut(&self, path: &Path, length: u64) -> io::Result<u64> {
         let path = text(path);
         let (inode, found) = change("cut", path, |world| {
-            let inode = world.host().disk.find(path)?;
-            let found = world.host().disk[inode].bytes.len() as u64;
+            let inode = world.disk().find(path)?;
+            let found = world.disk()[inode].bytes.len() as u64;
             if path.contains(UNSYNCABLE) {
                 return Err(ErrorKind::Unsupported.into());
             } else if found > length {
                 world.reach(Reached::FileCut);
                 world.check(|audit, place| audit.changed(place, path, inode));
-                world.host().disk[inode].truncate(length as usize);
+                world.disk()[inode].truncate(length as usize);
             }
             Ok((inode, found))
         })?;
@@ -130,7 +130,7 @@ impl FileSystem for Files {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let (from, to) = (text(from), text(to));
         change("rename", from, |world| {
-            let inode = world.host().disk.rename(from, to).inspect_err(|error| match error.kind() {
+            let inode = world.disk().rename(from, to).inspect_err(|error| match error.kind() {
                 ErrorKind::AlreadyExists => world.reach(Reached::NameTaken),
                 _ => world.reach(Reached::FoundPublished),
             })?;
@@ -142,21 +142,26 @@ impl FileSystem for Files {
     fn remove(&self, path: &Path) -> io::Result<()> {
         let path = text(path);
         change("remove", path, |world| {
-            let inode = world.host().disk.find(path)?;
+            let inode = world.disk().find(path)?;
             path.starts_with(OUTPUT).then(|| world.reach(Reached::FileRemoved));
-            world.host().disk.remove(inode);
+            world.disk().remove(inode);
             world.check(|audit, place| audit.removed(place, path, inode));
             Ok(())
         })
     }
 
+    fn identify_folder(&self, path: &Path) -> Option<FolderIdentity> {
+        let inode = look(|world| world.disk().find(text(path))).ok()?;
+        Some(FolderIdentity { inode: inode as u64, born_ns: 0 })
+    }
+
     fn sync_folder(&self, path: &Path) -> io::Result<()> {
         change("sync folder", text(path), |world| {
-            let folder = world.host().disk.find(text(path))?;
+            let folder = world.disk().find(text(path))?;
             if world.strikes(Fault::FailedSync) {
                 return Err(failure());
             }
-            world.host().disk.sync_folder(folder);
+            world.disk().sync_folder(folder);
             Ok(())
         })
     }
@@ -167,7 +172,7 @@ impl OutputFile for Writer {
         change("append", &self.path, |world| {
             world.check(|audit, place| audit.changed(place, &self.path, self.inode));
             let room = if world.is_disk_full() { world.random.usize(..=bytes.len()) } else { bytes.len() };
-            world.host().disk[self.inode].bytes.extend(&bytes[..room]);
+            world.disk()[self.inode].bytes.extend(&bytes[..room]);
             if room < bytes.len() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
         })
     }
@@ -184,7 +189,7 @@ impl OutputFile for Writer {
 impl InputFiles for Files {
     fn list(&self, folder: &Path) -> io::Result<Box<dyn Iterator<Item = io::Result<OsString>>>> {
         let names: Vec<_> = look(|world| {
-            let disk = &world.host().disk;
+            let disk = &*world.disk();
             let entries = disk[disk.find(text(folder))?].entries.as_ref().ok_or(ErrorKind::NotADirectory)?;
             Ok(entries.keys().map(|name| Ok(name.into())).collect())
         })?;
@@ -192,21 +197,21 @@ impl InputFiles for Files {
     }
 
     fn stamp(&self, path: &Path) -> io::Result<FileStamp> {
-        look(|world| world.host().disk.find(text(path)).map(|inode| world.stamp(inode)))
+        look(|world| world.disk().find(text(path)).map(|inode| world.stamp(inode)))
     }
 
     fn canonical(&self, path: &Path) -> io::Result<PathBuf> {
-        look(|world| world.host().disk.find(text(path))).map(|_| path.to_owned())
+        look(|world| world.disk().find(text(path))).map(|_| path.to_owned())
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn InputFile>> {
-        Ok(Box::new(Reader(look(|world| world.host().disk.find(text(path)))?)))
+        Ok(Box::new(Reader(look(|world| world.disk().find(text(path)))?)))
     }
 
     fn open_to_append(&self, path: &Path) -> io::Result<Box<dyn OutputFile>> {
         let path = text(path);
         change("open to append", path, |world| {
-            let inode = world.host().disk.find(path).or_else(|_| world.create_node(path, false))?;
+            let inode = world.disk().find(path).or_else(|_| world.create_node(path, false))?;
             Ok(Writer::boxed(inode, path))
         })
     }
@@ -215,7 +220,7 @@ impl InputFiles for Files {
 impl InputFile for Reader {
     fn read_at(&self, offset: u64, size: usize, buffer: &mut Vec<u8>) -> io::Result<()> {
         look(|world| {
-            let rest = world.host().disk[self.0].bytes.get(offset as usize..).unwrap_or_default();
+            let rest = world.disk()[self.0].bytes.get(offset as usize..).unwrap_or_default();
             buffer.extend(&rest[..size.min(rest.len())]);
             Ok(())
         })

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::audit::demand;
 use super::files::OUTPUT;
-use super::process::{self, STATE};
+use super::process::{self, STATE, is_alive};
 use super::scheduler::Scheduler;
 use super::tally::{Fault, Path};
 use super::topology::{Input, Outlet, Topology};
@@ -79,10 +79,6 @@ fn set_up(world: &mut World) -> Topology {
         world.allow_some(&FAULTS);
     }
     topology
-}
-
-fn is_alive(host: usize) -> bool {
-    world::with(|world| world.hosts[host].process.is_alive)
 }
 
 impl Run<'_> {

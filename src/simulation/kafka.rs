@@ -175,6 +175,12 @@ pub fn open_producer(_: &ClientSettings, delivery: Delivery, reporter: &Reporter
     let id = if let Delivery::Transactional(id) = delivery { Some(id.to_owned()) } else { None };
     request("kafka: open", |world| {
         let (number, is_transactional) = (world.kafka.producers.len(), id.is_some());
+        // The worst moment for a late commit is the last one before its producer is fenced.
+        if world.random.bool() {
+            let late = world.kafka.producers.iter_mut().filter_map(|producer| producer.commits_at.as_mut());
+            late.for_each(|at| *at = Duration::ZERO);
+            world.tend_kafka();
+        }
         for earlier in 0..number {
             if is_transactional && world.kafka.producers[earlier].id == id {
                 world.fence(earlier);

@@ -6,6 +6,7 @@ mod audit;
 mod disk;
 mod files;
 mod flows;
+mod group;
 mod kafka;
 mod link;
 mod log;
@@ -13,6 +14,7 @@ mod network;
 mod process;
 mod publishing;
 mod scheduler;
+mod sharing;
 mod store;
 mod tally;
 mod topology;
@@ -27,11 +29,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use scheduler::Scheduler;
 pub use store::Memory as MemoryBackend;
 use tally::Tally;
-use world::World;
+use world::{Verdict, World};
 
 const FIXED_SEEDS: u64 = 300;
-/// One seed in so many is a run of publishers.
-const PUBLISHING_EVERY: u64 = 6;
+/// Seeds take these in turn.
+const SCENARIOS: [fn(&mut Scheduler) -> Verdict; 8] =
+    [publishing::run, flows::run, flows::run, flows::run, sharing::run, flows::run, flows::run, flows::run];
 
 /// A fail point of the agent: the process may crash here, and other threads may run.
 pub fn arrive(failpoint: &'static str) {
@@ -43,7 +46,7 @@ pub fn arrive(failpoint: &'static str) {
 fn run(scheduler: &mut Scheduler, seed: u64, is_traced: bool) -> World {
     log::listen();
     world::begin(seed, is_traced);
-    let scenario = if seed.is_multiple_of(PUBLISHING_EVERY) { publishing::run } else { flows::run };
+    let scenario = SCENARIOS[seed as usize % SCENARIOS.len()];
     let verdict = catch_unwind(AssertUnwindSafe(|| scenario(scheduler)));
     world::with(|world| world.judge(verdict.unwrap_or_else(|_| Err("the simulator panicked".into()))));
     scheduler.clear();
@@ -89,7 +92,7 @@ fn chosen_seeds_keep_the_invariants() {
 #[test]
 fn a_seed_gives_the_same_trace_twice() {
     let (mut scheduler, mut last) = (Scheduler::default(), Vec::new());
-    for seed in 1..=4 * PUBLISHING_EVERY {
+    for seed in 1..=3 * SCENARIOS.len() as u64 {
         let [first, second] = [(); 2].map(|()| run(&mut scheduler, seed, true).trace.expect("it was traced"));
         assert_eq!(first.iter().zip(&second).find(|(one, other)| one != other), None, "seed {seed}");
         assert!(first.len() == second.len() && first != last, "seed {seed}");

@@ -12,13 +12,13 @@ use millrace_storage::StoreId;
 use super::files::Files;
 use super::tally::{Fault, Path as Reached};
 use super::world::{self, World};
-use super::{kafka, link, publishing, scheduler, store};
+use super::{group, kafka, link, publishing, scheduler, store};
 use crate::agent::{AgentPlan, Handle, Lease, Premises, RunOptions, Site, Supervisor};
 use crate::config::{Document, Options, Severity};
 use crate::monitor::Phase;
 use crate::system::workers::Workers;
 use crate::system::{Clock, System, Threads};
-use crate::{sink, source};
+use crate::{channel, sink, source};
 
 pub const STATE: &str = "/state";
 const STOP_LIMIT: Duration = Duration::from_secs(6);
@@ -54,7 +54,7 @@ impl Threads for Here {
     fn spawn(&self, name: &str, work: Box<dyn FnOnce() + Send>) -> io::Result<()> {
         world::with(|world| {
             name.starts_with("former sink").then(|| world.reach(Reached::OrphanPublished));
-            world.check(|audit, place| audit.spawned(place.host, name));
+            world.check(|audit, place| audit.spawned(place.actor, name));
             world.spawn(world.here, name, work);
         });
         Ok(())
@@ -82,6 +82,7 @@ impl Premises for Here {
 pub fn plan(config: &str) -> AgentPlan {
     let mut options = Options::default();
     options.registered.add("kafka", |section| sink::plan_kafka(section, kafka::open_producer));
+    options.registered.add("kafka", |section| channel::plan_kafka(section, group::join));
     options.registered.add("avro", link::plan_sink);
     options.registered.add("avro", link::plan_source);
     options.registered.add("edits_publisher", |section| source::publisher::plan(section, publishing::SURROUNDINGS));
@@ -94,10 +95,14 @@ pub fn plan(config: &str) -> AgentPlan {
     })
 }
 
+pub fn is_alive(host: usize) -> bool {
+    world::with(|world| world.hosts[host].process.is_alive)
+}
+
 /// No thread of the host's last process may be left.
 pub fn start(host: usize, config: &str, is_draining: bool) {
     // Planning is slow. Only the plan of a Kafka sink learns anything, which a new process must not know.
-    let is_reusable = |(last, _): &(String, _)| last == config && !config.contains("type = kafka");
+    let is_reusable = |(last, _): &(String, _)| last == config && !config.contains("kafka.topic = c");
     let planned = world::with(|world| world.hosts[host].planned.take()).filter(is_reusable);
     let (plan, handle) = (planned.map_or_else(|| Arc::new(plan(config)), |(_, plan)| plan), Handle::default());
     world::with(|world| world.hosts[host].planned = Some((config.to_owned(), plan.clone())));

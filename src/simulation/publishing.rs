@@ -8,6 +8,7 @@ use millrace_editlog::testing::{DirectoryWriter, Edit};
 use super::audit::demand;
 use super::scheduler::Scheduler;
 use super::tally::{Fault, Path as Reached};
+use super::topology::under;
 use super::world::{self, Host, Verdict, World};
 use super::{kafka, process, zookeeper};
 use crate::monitor::{Gauge, Role};
@@ -41,8 +42,6 @@ const FAULTS: [(Fault, u32); 12] = [
     (Fault::SlowJournal, 40),
     (Fault::LostCheckpoints, 3),
 ];
-/// How often ZooKeeper's heartbeats and notifications pass.
-const TICK: Duration = Duration::from_millis(100);
 const CALM_SECONDS: usize = 90;
 
 /// The events that HDFS has made, and how many of them the topic has had.
@@ -131,8 +130,7 @@ impl<'a> Run<'a> {
                  sessionTimeout = 900\nstepDownSeconds = 2\npollDelay = 250",
                 folder.display()
             );
-            let keys = String::from_iter(keys.lines().map(|line| format!("a.sources.p.{line}\n")));
-            configs.push(format!("a.channels =\na.sources = p\n{keys}"));
+            configs.push(format!("a.channels =\na.sources = p\n{}", under("sources.p", &keys)));
         }
         Self { scheduler, configs, next_txid: journals[0].writer.next_txid(), journals, entries: Vec::new() }
     }
@@ -167,23 +165,18 @@ impl<'a> Run<'a> {
 
     fn start_all(&self) {
         for (host, config) in self.configs.iter().enumerate() {
-            if !world::with(|world| world.hosts[host].process.is_alive) {
+            if !process::is_alive(host) {
                 process::start(host, config, false);
             }
         }
     }
 
-    fn pass(&mut self, mut time: Duration) -> Verdict {
-        loop {
-            world::with(|world| {
-                world.tend_kafka();
-                world.tend_zookeeper();
-                self.journals.iter_mut().for_each(|journal| journal.catch_up(&self.entries, world.now));
-            });
-            self.scheduler.run_for(time.min(TICK))?;
-            let Some(rest) = time.checked_sub(TICK) else { return Ok(()) };
-            time = rest;
-        }
+    fn pass(&mut self, time: Duration) -> Verdict {
+        self.scheduler.run_in_ticks(time, |world| {
+            world.tend_kafka();
+            world.tend_zookeeper();
+            self.journals.iter_mut().for_each(|journal| journal.catch_up(&self.entries, world.now));
+        })
     }
 
     /// Does what a NameNode does. Each entry commits those before it.

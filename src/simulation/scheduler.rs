@@ -16,6 +16,8 @@ use super::world::{self, Verdict, World};
 const STACK_WORDS: usize = 1 << 17;
 /// What any step takes, so that time passes for a thread that never waits.
 const STEP_TIME: Duration = Duration::from_micros(50);
+/// How often heartbeats and notifications pass between servers and their clients.
+const TICK: Duration = Duration::from_millis(100);
 /// Far more than a sound run takes.
 const MAX_STEPS: u32 = 300_000;
 
@@ -151,6 +153,16 @@ impl Scheduler {
             (world.now, world.runway.thread) = (world.now.max(end), "".into());
             world.violation.clone().map_or(Ok(()), Err)
         })
+    }
+
+    /// Lets `time` pass, and has `tick` do the servers' own work meanwhile.
+    pub fn run_in_ticks(&mut self, mut time: Duration, mut tick: impl FnMut(&mut World)) -> Verdict {
+        loop {
+            world::with(&mut tick);
+            self.run_for(time.min(TICK))?;
+            let Some(rest) = time.checked_sub(TICK) else { return Ok(()) };
+            time = rest;
+        }
     }
 
     /// Unwinds every thread.

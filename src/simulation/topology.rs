@@ -85,7 +85,7 @@ fn names(channels: &[usize]) -> String {
 }
 
 /// Gives each line of `keys` a prefix.
-fn under(prefix: &str, keys: &str) -> String {
+pub fn under(prefix: &str, keys: &str) -> String {
     keys.lines().filter(|line| !line.is_empty()).map(|line| format!("a.{prefix}.{line}\n")).collect()
 }
 
@@ -158,10 +158,10 @@ fn draw_group(random: &mut Rng) -> Option<&'static str> {
     policies.get(random.usize(..5)).copied()
 }
 
-fn draw_file_keys(random: &mut Rng, channel: usize) -> String {
+pub fn draw_file_keys(random: &mut Rng, channel: usize, commits_at_roll: bool) -> String {
     let folder = format!("{OUTPUT}/c{channel}{}", pick(random, &["/a/", "/a/", "/b/", UNSYNCABLE]));
     // Events that commit only at a roll would otherwise wait for the stop.
-    let interval = pick(random, if folder.ends_with(UNSYNCABLE) { &[1, 3] } else { &[0, 1, 3, 30] });
+    let interval = pick(random, if commits_at_roll || folder.ends_with(UNSYNCABLE) { &[1, 3] } else { &[0, 1, 3, 30] });
     if random.u8(..5) == 0 {
         return format!("type = file_roll\nsink.directory = {folder}\nsink.rollInterval = {interval}");
     }
@@ -198,6 +198,16 @@ impl Topology {
             let channels = (0..pick(random, &[1, 1, 2])).map(|_| topology.add_channel(random, host, false)).collect();
             topology.add_source(random, host, Input::Tier, channels);
         }
+        topology
+    }
+
+    /// What a Kafka channel is to the checkers: one durable channel with several file sinks.
+    pub fn of_topic(random: &mut Rng) -> Self {
+        let mut topology = Self::default();
+        let channel = topology.add_channel(random, 0, false);
+        topology.add_sink(random, channel);
+        (topology.channels[channel].outlet, topology.channels[channel].is_durable) = (Outlet::Files, true);
+        topology.add_source(random, 0, Input::Tier, vec![channel]);
         topology
     }
 
@@ -241,7 +251,7 @@ impl Topology {
     fn draw_sink_keys(&self, random: &mut Rng, channel: usize, collector: usize) -> String {
         let idle = random.u16(1..);
         match self.channels[channel].outlet {
-            Outlet::Files => draw_file_keys(random, channel),
+            Outlet::Files => draw_file_keys(random, channel, false),
             Outlet::Kafka { has_transactions } => format!(
                 "type = kafka\nkafka.bootstrap.servers = none:{idle}\nkafka.topic = c{channel}\n\
                  transactions = {has_transactions}"

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::audit::Audit;
 use super::disk::Disk;
+use super::group::Group;
 use super::kafka::Kafka;
 use super::link::Door;
 use super::process::Process;
@@ -37,7 +38,10 @@ pub struct World {
     pub here: usize,
     pub runway: Runway,
     pub kafka: Kafka,
+    pub group: Group,
     pub zookeeper: ZooKeeper,
+    /// Whether all hosts use the disk of host 0.
+    pub shares_disk: bool,
     pub audit: Audit,
     pub tally: Tally,
     pub trace: Option<Vec<String>>,
@@ -83,7 +87,9 @@ pub fn begin(seed: u64, is_traced: bool) {
         here: 0,
         runway: Runway::default(),
         kafka: Kafka::default(),
+        group: Group::default(),
         zookeeper: ZooKeeper::default(),
+        shares_disk: false,
         audit: Audit::default(),
         tally: Tally::default(),
         trace: is_traced.then(Vec::new),
@@ -100,6 +106,15 @@ pub fn end() -> World {
 impl World {
     pub fn host(&mut self) -> &mut Host {
         &mut self.hosts[self.here]
+    }
+
+    pub fn disk_host(&self) -> usize {
+        if self.shares_disk { 0 } else { self.here }
+    }
+
+    pub fn disk(&mut self) -> &mut Disk {
+        let host = self.disk_host();
+        &mut self.hosts[host].disk
     }
 
     pub fn wall_ms(&self, host: usize) -> u64 {
@@ -180,7 +195,9 @@ impl World {
         self.count(fault);
         self.host().process.is_alive = false;
         if fault == Fault::PowerCut {
-            let damage = self.hosts[self.here].disk.cut_power(&mut self.random);
+            self.hosts.iter_mut().filter(|_| self.shares_disk).for_each(|host| host.process.is_alive = false);
+            let host = self.disk_host();
+            let damage = self.hosts[host].disk.cut_power(&mut self.random);
             damage.into_iter().for_each(|path| self.reach(path));
         }
     }

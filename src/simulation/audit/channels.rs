@@ -39,6 +39,16 @@ impl Audit {
         Ok(())
     }
 
+    /// An event is in the topic that is channel 0. Its id is its number there.
+    pub fn queued_in_topic(&mut self, id: Id) {
+        self.channels[0].queued.insert(id as u64, id);
+    }
+
+    /// A group's offset has moved past `events`.
+    pub fn offset_passed(&mut self, place: Place, events: &[Id]) -> Verdict {
+        self.check_removal(place, 0, &events.iter().map(|&id| id as u64..id as u64 + 1).collect())
+    }
+
     fn read_new(&mut self, store: &Store, channel: usize, numbers: &Ranges) -> Verdict<Vec<Id>> {
         let (name, mut events) = (format!("c{channel}"), Vec::new());
         for (numbers, block) in numbers.iter().flat_map(|run| stored_blocks(store, &name, run)) {

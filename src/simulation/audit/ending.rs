@@ -63,6 +63,15 @@ impl Audit {
         Ok(())
     }
 
+    /// Whether every event of channel 0 is under a published name, or was moved away from there.
+    pub fn is_all_published(&self, place: Place) -> Verdict {
+        let is_back = |(path, inode): &(String, _)| is_in_use(path) && self.outputs[&(place.host, *inode)].is_published;
+        let back = place.disk.files_under(OUTPUT).into_iter().find(is_back);
+        back.map_or(Ok(()), |(path, _)| Err(format!("I4: a published file is in use again: {path}")))?;
+        let missing = self.channels[0].delivered.iter().position(|&times| times == 0);
+        missing.map_or(Ok(()), |id| Err(format!("I6: an event of the topic is never published: {id}")))
+    }
+
     /// With no crash to lose them, the agents' counts must account for every event that was dropped.
     pub fn counted(&self, count: impl Fn(Count) -> u64) -> Verdict {
         let all = || 0..self.events.len();

@@ -25,8 +25,9 @@ impl Audit {
         let channel = channel.ok_or_else(|| format!("I8: a file is created outside the sinks' folders: {path}"))?;
         let holds_rejects = rejected_by.is_some();
         demand!(holds_rejects || is_in_use(path), "I4: a file is created under a published name: {path}");
-        self.outputs
-            .insert((place.host, inode), Output { channel, holds_rejects, is_published: false, is_gone: false });
+        let generation = self.generations.get(&place.actor).copied();
+        let output = Output { channel, holds_rejects, generation, is_published: false, is_gone: false };
+        self.outputs.insert((place.host, inode), output);
         Ok(())
     }
 
@@ -38,6 +39,9 @@ impl Audit {
 
     pub fn removed(&mut self, place: Place, path: &str, inode: Inode) -> Verdict {
         match self.outputs.get_mut(&(place.host, inode)) {
+            Some(output) if output.generation > self.generations.get(&place.actor).copied() => {
+                return Err(format!("I5: a deposed member removes a file of its successor: {path}"));
+            }
             Some(output) => output.is_gone = true,
             None => return self.marked(place, self.inputs.iter().position(|input| input.inode == inode)),
         }

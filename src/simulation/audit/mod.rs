@@ -40,6 +40,8 @@ pub struct Audit {
     pub edits: Option<Edits>,
     /// No fault strikes, so that even a memory channel must be exact.
     pub is_faultless: bool,
+    /// By host: the generation of the consumer group in which it last got partitions.
+    pub generations: BTreeMap<usize, u32>,
     events: Vec<Event>,
     channels: Vec<ChannelAudit>,
     /// By host and inode.
@@ -88,6 +90,8 @@ struct ChannelAudit {
 struct Output {
     channel: usize,
     holds_rejects: bool,
+    /// That of its creator.
+    generation: Option<u32>,
     is_published: bool,
     is_gone: bool,
 }
@@ -95,18 +99,21 @@ struct Output {
 /// Where something has happened.
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
+    /// Whose disk it is, and whose agent acts. They differ only where a disk is shared.
     pub host: usize,
+    pub actor: usize,
     disk: &'a Disk,
 }
 
 impl World {
     pub fn check(&mut self, checker: impl FnOnce(&mut Audit, Place) -> Verdict) {
-        let verdict = checker(&mut self.audit, Place { host: self.here, disk: &self.hosts[self.here].disk });
+        let host = self.disk_host();
+        let verdict = checker(&mut self.audit, Place { host, actor: self.here, disk: &self.hosts[host].disk });
         self.judge(verdict);
     }
 
     pub fn place(&self, host: usize) -> Place<'_> {
-        Place { host, disk: &self.hosts[host].disk }
+        Place { host, actor: host, disk: &self.hosts[host].disk }
     }
 }
 
