@@ -10,7 +10,7 @@ use super::rejects::RejectLog;
 use super::task::{Next, Order, Site};
 use crate::channel::Channel;
 use crate::event::{Reject, Slice};
-use crate::kafka::{ChannelTopic, Deposed, Gathered, IDLE_POLL, Membership, Reading, Turn};
+use crate::kafka::{ChannelTopic, Deposed, Gathered, IDLE_POLL, Membership, Owned, Reading, Turn};
 use crate::monitor::Count;
 use crate::sink::{Parcel, PartitionFiles, Recovery, Sink, SinkContext};
 use crate::system::{Waker, failpoint};
@@ -127,7 +127,14 @@ impl SharedFiles {
 
     fn take_over(&self, open: &mut Open) -> Result<()> {
         let count = open.member.partition_count(&self.topic.topic)?;
-        for owned in open.member.owned() {
+        for index in 0..open.member.owned().len() {
+            // A member that froze before it read the note may have read that of its successor, whose files it must
+            // leave alone. The broker accepts this commit only if no other member has had the partition since.
+            let Owned { committed, note, .. } = &open.member.owned()[index];
+            if let Some((offset, note)) = committed.filter(|_| !note.is_empty()).map(|offset| (offset, note.clone())) {
+                open.member.commit(&[(index, offset)], &note)?;
+            }
+            let owned = &open.member.owned()[index];
             let files = open.sink.for_partition(owned.number as u64, count as u64);
             let mut files = files.context("this sink cannot share a folder; this is a bug in millrace")?;
             files
