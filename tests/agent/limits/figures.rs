@@ -17,7 +17,6 @@ pub const FIGURES: &[(&str, &str, &str)] = &[
     ("Files that one taildir source keeps open", "src/source/taildir", "const MAX_OPEN_FILES"),
     ("A line that exec logs of a command's errors", "src/source/exec", "const MAX_LOGGED_BYTES"),
     ("A tracker file", "src/source/spooldir", "const MAX_TRACKER_BYTES"),
-    ("A record of a file channel", "src/channel", "const MAX_RECORD_BYTES"),
     ("Events in a file channel, `capacity`", "src/channel/settings.rs", "\"capacity\" or"),
     ("Bytes that a memory channel takes, whatever its `capacity`", "src/channel", "const MEMORY_FLOOR_BYTES"),
     ("Free disk, `minimumRequiredSpace`", "src/channel", "\"minimumRequiredSpace\" or"),
@@ -35,7 +34,6 @@ pub const FIGURES: &[(&str, &str, &str)] = &[
     ("Silence of an avro or thrift client", "src/net", "idle: Some(Duration::from_hours"),
     ("Requests of that size under way on one port", "src/net", "const SHARED_REQUEST_BYTES"),
     ("The body of an answer to the http sink", "src/net/http", "const MAX_BODY_BYTES"),
-    ("A line of `avro-client`", "src/cli", "const MAX_LINE_BYTES"),
     ("A record that is sent, `max.request.size`", "src/sink/kafka", "with_default(\"message.max.bytes\""),
     ("Headers of a record that is read", "src/kafka", "const MAX_HEADER_NAMES"),
     ("The packed list of a partition's open files", "src/sink/files", "const NOTE_BYTES"),
@@ -43,7 +41,6 @@ pub const FIGURES: &[(&str, &str, &str)] = &[
     ("A JournalNode's reply", "editlog/src", "const MAX_REPLY_SIZE"),
     ("Marks", "src/cli", "const MAX_MARKS"),
     ("Rows of the checkpoints' history", "storage/src", "const MAX_HISTORY_ROWS"),
-    ("Clients of `top` and `tap`", "src/agent", "const MAX_CLIENTS"),
     ("An error on the status page", "src/monitor", "const MAX_MESSAGE_CHARS"),
     ("Events of one call", "src/embed", "const MAX_PUT_BYTES"),
 ];

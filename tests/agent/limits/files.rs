@@ -1,7 +1,7 @@
 //! Input files: lines, Avro containers, Flume's own files, and the edits log.
 
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use millrace_editlog::testing::{Edit, write_segment};
 
@@ -57,7 +57,8 @@ edges! {
         std::fs::write(sandbox.path("positions"), padded(&start, "x", size - 3) + r#""}]"#).unwrap();
         drain(&sandbox, 1)
     };
-    headers_in_flumes_channel: "Headers of an event in a file channel", 200, "over 1024 headers", flume_event;
+    headers_in_flumes_channel: "Headers of an event in a file channel", 200, "over 1024 headers", |count| flume_log(0, count);
+    a_record_of_flumes_channel: "A record of a file channel", 15, "is damaged", |size| flume_log(size, 0);
     an_operation: "One operation", 2, "length", |size| {
         let sandbox = Sandbox::new();
         // The length counts itself and the txid. An unknown operation is passed over.
@@ -109,8 +110,8 @@ fn container(schema: &str, records: usize, datums: &[u8]) -> Fate {
     spool(READS_AVRO, [head(schema, b""), block(records, datums)].concat(), records)
 }
 
-/// Imports one committed put.
-fn flume_event(headers: usize) -> Fate {
+/// Imports one committed put, from behind a record that was struck out.
+fn flume_log(struck_bytes: usize, headers: usize) -> Fate {
     let sized = |bytes: &[u8]| [&varint(bytes.len()), bytes].concat();
     let field = |number: u8, bytes: &[u8]| [&[number << 3 | 2], &sized(bytes)[..]].concat();
     let record = |kind: u8, payload: &[u8]| {
@@ -121,6 +122,8 @@ fn flume_event(headers: usize) -> Fate {
     let header = |name: usize| field(1, &[field(1, name.to_string().as_bytes()), field(2, b"")].concat());
     let event: Vec<u8> = (0..headers).flat_map(header).chain(field(2, b"body")).collect();
     let sandbox = Sandbox::with_flow("");
-    sandbox.write("flume/log-1", [record(1, &field(1, &event)), record(4, b"")].concat());
+    sandbox.write("flume/log-1", [&[0x7E], &(struck_bytes as u32).to_be_bytes()[..]].concat());
+    let (log, records) = (sandbox.path("flume/log-1"), [record(1, &field(1, &event)), record(4, b"")].concat());
+    File::options().write(true).open(log).unwrap().write_all_at(&records, 5 + struck_bytes as u64).unwrap();
     run(&sandbox, "channel import c1 --from flume -n a1 -f agent.conf", "imported 1 event")
 }

@@ -2,12 +2,13 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
+use std::os::unix::net::UnixStream;
 
 use rustix::process::Signal;
 
 use super::files::{avro_bytes, varint};
-use super::{DISCARDS, Fate, judge, padded, spawn};
-use crate::support::Sandbox;
+use super::{DISCARDS, Fate, judge, padded, run, spawn};
+use crate::support::{Process, Sandbox, wait_until};
 
 edges! {
     an_http_request: "One request, after inflating", 2, "HTTP/1.1 413", |size| {
@@ -37,17 +38,29 @@ edges! {
     a_syslog_line: "A syslog line with its end, `eventSize`", 1000, "split",
         |size| send("syslogtcp", &[padded("<1>", "x", size - 1).as_bytes(), b"\n"], 1);
     clients_of_the_status_page: "Clients of the status page", 4, "is 64", status_clients;
+    clients_of_top: "Clients of `top` and `tap`", 4, "which is the limit", control_clients;
+    a_line_of_avro_client: "A line of `avro-client`", 4, "a line is longer than", |size| {
+        let (sandbox, _agent, address) = server("avro");
+        sandbox.write("line", "x".repeat(size));
+        run(&sandbox, &format!("avro-client -H 127.0.0.1 -p {} -F line", address.rsplit_once(':').unwrap().1), "")
+    };
 }
 
-/// Whether a source of `kind` makes exactly `events` of what one client sends.
-fn send(kind: &str, parts: &[&[u8]], events: usize) -> Fate {
+fn server(kind: &str) -> (Sandbox, Process, String) {
     let host = if kind.contains("syslog") { "host" } else { "bind" };
     let sandbox = Sandbox::with_flow(&format!(
         "{DISCARDS} sources.r1\n sources.r1.channels = c1\n sources.r1.{host} = 127.0.0.1\n sources.r1.port = 0
          sources.r1.type = {kind}"
     ));
     let mut agent = spawn(&sandbox, &mut sandbox.agent(&["--stop-timeout", "170"]));
-    let (mut client, mut answer) = (TcpStream::connect(agent.address_of("r1")).unwrap(), Vec::new());
+    let address = agent.address_of("r1");
+    (sandbox, agent, address)
+}
+
+/// Whether a source of `kind` makes exactly `events` of what one client sends.
+fn send(kind: &str, parts: &[&[u8]], events: usize) -> Fate {
+    let (_sandbox, mut agent, address) = server(kind);
+    let (mut client, mut answer) = (TcpStream::connect(address).unwrap(), Vec::new());
     // A refusal may close the connection at any point.
     _ = parts.iter().try_for_each(|part| client.write_all(part)).and_then(|()| client.shutdown(Shutdown::Write));
     _ = client.read_to_end(&mut answer);
@@ -90,4 +103,17 @@ fn status_clients(count: usize) -> Fate {
     drop(clients);
     let log = agent.stop().log;
     if served == count { Ok(()) } else { Err(log) }
+}
+
+/// A client that is let in is told that its empty request is unknown.
+fn control_clients(count: usize) -> Fate {
+    let sandbox = Sandbox::with_flow("");
+    let mut agent = spawn(&sandbox, &mut sandbox.agent(&[]));
+    agent.wait_for_log("is running");
+    let connect = |_| wait_until("the socket", || UnixStream::connect(sandbox.path("data/millrace/control")).ok());
+    let (mut clients, mut answer): (Vec<_>, _) = ((0..count).map(connect).collect(), String::new());
+    let last = clients.last_mut().unwrap();
+    _ = last.write_all(b"\n");
+    _ = last.read_to_string(&mut answer);
+    if answer.contains("does not know that request") { Ok(()) } else { Err(answer) }
 }
