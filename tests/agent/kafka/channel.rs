@@ -59,7 +59,8 @@ fn three_agents_write_each_event_once_through_kills_and_lost_replies() {
     wait_for("all to be in the topic", || topic.read("%o", "read_committed").len() >= lines as usize);
     // Two of them never come back.
     agents.into_iter().for_each(|agent| _ = agent.kill());
-    sandboxes[0].drain();
+    // A member that was killed after it had joined still gets a share, and a drain reads only its own.
+    wait_for("a drain of every partition", || sandboxes[0].drain().log.contains("has 6 partitions"));
     assert!(proxy.replies_lost() > 0);
     assert_exact([consumed, shared.consume("out")].concat(), 0..lines);
     assert_eq!(shared.files("out"), Vec::<std::path::PathBuf>::new());
