@@ -71,7 +71,8 @@ impl Run {
             return self.lines.extend(testbed.consume());
         }
         for path in self.sandbox.published_files("out") {
-            if path.extension().is_some_and(|extension| extension == "gz") {
+            // A SequenceFile takes the extension of its codec too.
+            if path.extension().is_some_and(|end| end == "gz") && !fs::read(&path).unwrap().starts_with(b"SEQ") {
                 output_of(Command::new("gzip").arg("--test").arg(&path));
             }
             self.lines.extend(decode::lines(path.to_str().unwrap(), &fs::read(&path).unwrap()));
