@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use libdeflater::{CompressionError, CompressionLvl, Compressor};
+use libdeflater::{CompressionLvl, Compressor};
 
 use super::bzip2_stream::Bzip2Stream;
 use crate::config::Value;
@@ -90,10 +90,7 @@ impl Stream {
             return Ok(());
         }
         match self.codec {
-            Codec::Gzip => put_deflated(raw, out, Compressor::gzip_compress_bound, Compressor::gzip_compress),
-            Codec::Deflate | Codec::Default => {
-                put_deflated(raw, out, Compressor::zlib_compress_bound, Compressor::zlib_compress)
-            }
+            Codec::Gzip | Codec::Deflate | Codec::Default => put_deflated(raw, out, self.codec == Codec::Gzip),
             Codec::Zstd => out.write_all(&zstd::bulk::compress(raw, zstd::DEFAULT_COMPRESSION_LEVEL)?),
             Codec::Bzip2 => self.bzip2.pack(raw, is_first, out),
             Codec::Snappy => put_chunks(raw, out, |chunk| Ok(snap::raw::Encoder::new().compress_vec(chunk)?)),
@@ -128,14 +125,11 @@ impl Stream {
 }
 
 /// At level 6, as Hadoop does.
-fn put_deflated(
-    raw: &[u8],
-    out: &mut Vec<u8>,
-    bound: fn(&mut Compressor, usize) -> usize,
-    pack: fn(&mut Compressor, &[u8], &mut [u8]) -> Result<usize, CompressionError>,
-) -> io::Result<()> {
+fn put_deflated(raw: &[u8], out: &mut Vec<u8>, is_gzip: bool) -> io::Result<()> {
     let (mut compressor, start) = (Compressor::new(CompressionLvl::default()), out.len());
-    out.resize(start + bound(&mut compressor, raw.len()), 0);
+    // Of the two, gzip has the longer head.
+    out.resize(start + compressor.gzip_compress_bound(raw.len()), 0);
+    let pack = if is_gzip { Compressor::gzip_compress } else { Compressor::zlib_compress };
     let size = pack(&mut compressor, raw, &mut out[start..]).map_err(io::Error::other)?;
     out.truncate(start + size);
     Ok(())
