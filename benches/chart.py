@@ -19,7 +19,8 @@ def draw(flows: dict[str, dict[str, float]], caption: str) -> str:
             y += ROW
             width = BAR * rate / max(rates.values())
             parts.append(text(12, y, program))
-            parts.append(f'<rect x="{LABEL}" y="{y + 2}" width="{width:.0f}" height="17" fill="{OTHER if place else OWN}"/>')
+            colour = OTHER if place else OWN
+            parts.append(f'<rect x="{LABEL}" y="{y + 2}" width="{width:.0f}" height="17" fill="{colour}"/>')
             parts.append(text(LABEL + width + 8, y, f"{rate:,.0f} MB/s"))
         y += ROW + 14
     parts.append(text(12, y, caption, ' font-size="12"'))

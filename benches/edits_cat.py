@@ -43,7 +43,8 @@ def main() -> bool:
         hadoop("oev", "-i", segment, "-o", "/dev/null")
         viewer = OPERATIONS / (time.monotonic() - began)
         verdicts = []
-        for form, peer, baseline, target in (("events", "Hadoop's reader", reader, 15), ("xml", "its viewer", viewer, 20)):
+        cases = (("events", "Hadoop's reader", reader, 15), ("xml", "its viewer", viewer, 20))
+        for form, peer, baseline, target in cases:
             runs = sorted(cat(segment, form) for _ in range(5))
             rate, peak_mb = OPERATIONS / runs[2][0], max(peak for _, peak in runs)
             figure = f"{form}: {rate / baseline:.1f} times {peer}, {rate:,.0f} against {baseline:,.0f} operations/s"

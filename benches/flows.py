@@ -16,7 +16,7 @@ FILES = 10
 DAY_BEGINS = 1_700_006_400
 DAY_SECONDS = 86_400
 SYLLABLES = [consonant + vowel for consonant in "bdfghklmnprstvz" for vowel in "aeiou"]
-SYSTEMS = ["Windows NT 10.0; Win64; x64", "Macintosh; Intel Mac OS X 10_15_7", "X11; Linux x86_64", "Android 13; Mobile"]
+SYSTEMS = ["Windows NT 10.0; Win64; x64", "Macintosh; Intel Mac OS X 10_15_7", "X11; Linux x86_64", "Android 13"]
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def main() -> bool:
     for case, count in ((lines, 5_000_000), (files, 2_000), (buckets, 200), (backlog, 3_000_000)):
         few, many = zip(*((run(case, count), run(case, 10 * count)) for _ in range(3)), strict=True)
         short, long = (statistics.median(usage.seconds for usage in runs) for runs in (few, many))
-        figure = f"{case.__name__}: {count:,} take {short:.2f} s, and ten times as many {long / short:.1f} times as long"
+        figure = f"{case.__name__}: {count:,} take {short:.2f} s; ten times as many, {long / short:.1f} times as long"
         verdicts.append(harness.verdict(figure, "at most 11", long <= 11 * short))
         small, large = (max(usage.peak_mb for usage in runs) for runs in (few, many))
         peaks = f"  peak memory {small:.0f} MB, then {large:.0f} MB"

@@ -43,7 +43,8 @@ def run(who: str, flow: flows.Flow, source: Path, expected: int | None) -> float
 
 def measure(flow: flows.Flow) -> tuple[float, dict[str, float]]:
     """The input's megabytes, and the seconds that each took."""
-    times: dict[str, list[float]] = {who: [] for who in ("millrace", "one core", "the floor", *peers.installed(flow.name))}
+    runners = ("millrace", "one core", "the floor", *peers.installed(flow.name))
+    times: dict[str, list[float]] = {who: [] for who in runners}
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "in")
         expected = flow.write_input(source)
@@ -70,7 +71,8 @@ def main() -> bool:
             else:
                 print(figure)
     if sys.argv[2:]:
-        caption = f"Input per second on {len(os.sched_getaffinity(0))} cores. millrace syncs every commit; its peers never do."
+        cores = len(os.sched_getaffinity(0))
+        caption = f"Input per second on {cores} cores. millrace syncs every commit; its peers never do."
         Path(sys.argv[2]).write_text(chart.draw(rates, caption))
     return all(verdicts)
 
