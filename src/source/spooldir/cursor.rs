@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -76,6 +76,8 @@ pub struct Cursors {
     prefix: Vec<u8>,
     by_name: HashMap<PathBuf, Cursor>,
     changes: Vec<Mark>,
+    /// Those from the store whose files have not yet been looked for with success.
+    unchecked: Vec<PathBuf>,
     /// Those that the store lists as set aside, by their whole paths.
     set_aside: HashSet<PathBuf>,
     root: PathBuf,
@@ -88,25 +90,12 @@ impl Cursors {
         let tracker = if spool.completion == Completion::Track { spool.tracker.as_os_str().as_bytes() } else { b"" };
         let prefix = [b"spooldir/", root.as_os_str().as_bytes(), b"\0", tracker, b"\0"].concat();
         let stored = context.store.marks(&prefix)?;
-        let (by_name, changes, set_aside) = Default::default();
-        let mut cursors = Self { prefix, by_name, changes, set_aside, root: root.to_owned(), context: context.clone() };
+        let (by_name, changes, unchecked, set_aside) = Default::default();
+        let mut cursors =
+            Self { prefix, by_name, changes, unchecked, set_aside, root: root.to_owned(), context: context.clone() };
         for (name, value) in stored {
             let (name, cursor) = (PathBuf::from(OsString::from_vec(name)), Cursor::decode(&value)?);
-            let path = root.join(&name);
-            let is_gone = context.system.disk.stamp(&path).is_err_and(|error| error.kind() == ErrorKind::NotFound);
-            if is_gone && cursor.is_finished {
-                // The run that marked it may have died before its sync.
-                let is_left = |folder: &&Path| !context.system.disk.stamp(folder).is_err_and(|error| is_absent(&error));
-                let folder = path.ancestors().skip(1).find(is_left);
-                context.system.disk.sync_folder(folder.unwrap_or(root))?;
-                cursors.forget(&name);
-                continue;
-            } else if is_gone {
-                let read = cursor.place.offset;
-                let message =
-                    format!("{path:?} is gone, with only {read} bytes read. Put it back to have the rest read");
-                context.reporter.warn("vanished", message);
-            }
+            cursors.unchecked.push(name.clone());
             cursors.by_name.insert(name, cursor);
         }
         for (path, _) in set_aside::recorded(&context.store)?.into_iter().filter(|(path, _)| path.starts_with(root)) {
@@ -116,6 +105,28 @@ impl Cursors {
             }
         }
         Ok(cursors)
+    }
+
+    /// Forgets the stored cursors of files that were marked. Called before each listing.
+    pub fn check_stored(&mut self) -> Result<()> {
+        for name in std::mem::take(&mut self.unchecked) {
+            let (disk, path) = (&self.context.system.disk, self.root.join(&name));
+            let (Some(cursor), Err(error)) = (self.by_name.get(&name), disk.stamp(&path)) else { continue };
+            if !is_absent(&error) {
+                self.unchecked.push(name);
+            } else if cursor.is_finished {
+                // The run that marked it may have died before its sync.
+                let is_left = |folder: &&Path| !disk.stamp(folder).is_err_and(|error| is_absent(&error));
+                disk.sync_folder(path.ancestors().skip(1).find(is_left).unwrap_or(&self.root))?;
+                self.forget(&name);
+            } else {
+                let read = cursor.place.offset;
+                let message =
+                    format!("{path:?} is gone, with only {read} bytes read. Put it back to have the rest read");
+                self.context.reporter.warn("vanished", message);
+            }
+        }
+        Ok(())
     }
 
     fn key(&self, name: &Path) -> Vec<u8> {

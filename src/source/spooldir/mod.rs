@@ -111,6 +111,7 @@ impl SpoolSource {
     }
 
     fn list(&mut self) -> Result<()> {
+        self.cursors.check_stored()?;
         let began = self.now();
         let mut present = HashSet::new();
         let (queue, is_whole) = listing::list(&self.spool, &self.root, &self.context, |name, stamp| {
