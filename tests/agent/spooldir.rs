@@ -174,6 +174,22 @@ fn a_file_whose_mark_cannot_be_looked_for_is_not_read_again() {
 }
 
 #[test]
+fn the_cursor_of_a_marked_file_goes_once_the_file_can_be_looked_for() {
+    let sandbox = Sandbox::with_flow("");
+    sandbox.write("in/a", "once\n");
+    assert!(sandbox.crash_at("spooldir.after_mark", 1));
+    std::os::unix::fs::symlink(sandbox.path("in/a"), sandbox.path("in/a")).unwrap();
+    let cursors = || millrace_storage::Folder::view(&sandbox.path("data/millrace"))?.marks(b"spooldir/");
+    assert_eq!(cursors().unwrap().len(), 1);
+    let mut agent = sandbox.start(&[]);
+    agent.wait_for_log("cannot look at");
+    fs::remove_file(sandbox.path("in/a")).unwrap();
+    wait_for("the cursor to go", || cursors().is_ok_and(|cursors| cursors.is_empty()));
+    agent.stop();
+    assert_eq!(sandbox.published("out"), ["once"]);
+}
+
+#[test]
 fn headers_name_the_file() {
     let sandbox = Sandbox::with_flow(
         "sources.r1.fileHeader = true
