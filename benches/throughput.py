@@ -18,7 +18,7 @@ import harness
 import peers
 
 RUNS = 3
-TARGETS = {
+TARGETS: dict[str, dict[str, float]] = {
     "orders": {"rsyslog": 16, "Fluent Bit": 5, "the floor": 1},
     "access-logs": {"rsyslog": 8},
     "json-logs": {"rsyslog": 3, "one core": 1.7},
