@@ -12,6 +12,9 @@ use crate::{Backend, Change, Error, Result, Visit};
 
 const REMEDY: &str = "`millrace channel salvage` keeps what can be read";
 pub(crate) const WRITE_BUFFER_BYTES: usize = 16 << 20;
+/// So little is not worth a compaction, on a disk that has plenty free.
+const NEGLIGIBLE_BYTES: u64 = 32 << 20;
+const PLENTY_BYTES: u64 = 1 << 30;
 
 pub(crate) struct Rocks {
     db: DB,
@@ -123,6 +126,12 @@ impl Backend for Rocks {
     }
 
     fn reclaim(&self) {
+        // Blocks that were delivered before a flush never reached these files.
+        let size_of = |files| self.db.property_int_value(files).ok().flatten().unwrap_or(u64::MAX / 2);
+        let bytes = size_of("rocksdb.total-blob-file-size") + size_of("rocksdb.total-sst-files-size");
+        if bytes < NEGLIGIBLE_BYTES && self.free_bytes().is_ok_and(|free| free > PLENTY_BYTES) {
+            return;
+        }
         self.db.compact_range(None::<&[u8]>, None::<&[u8]>);
     }
 
