@@ -21,7 +21,7 @@ use crate::monitor::{Reporter, Role};
 use crate::sink::{self, ClaimTag, Recovery};
 
 /// Shared among the file channels, for events that a sink is about to take.
-const CACHE_BYTES: u64 = 24 << 20;
+const CACHE_BYTES: u64 = 20 << 20;
 
 /// Fields are dropped in this order.
 pub struct Crew {

@@ -22,7 +22,7 @@ use crate::system::{Waker, failpoint};
 
 /// How much input may be under way. It is twice a commit, so that the workers go on during a sync.
 const WINDOW_BYTES: usize = 2 * COMMIT_BYTES;
-const COMMIT_BYTES: usize = 4 << 20;
+const COMMIT_BYTES: usize = 3 << 20;
 /// Every piece counts as at least this, which bounds their number.
 const MIN_PIECE_BYTES: usize = 2 << 10;
 /// Less work than this costs less than handing it to a worker.
