@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use hdfs_native::sync::{Client, ClientBuilder};
-use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::decode;
@@ -82,6 +82,10 @@ impl Testbed {
 
     /// Reads and removes what is published, as a downstream job would. No lease may be left on it.
     pub fn consume(&self) -> Vec<String> {
+        // All clients of a process share their DataNode connections, and each connection dies with the client that
+        // made it. So one that ended during another's read would fail that read.
+        static ONE_READER: Mutex<()> = Mutex::new(());
+        let _turn = ONE_READER.lock();
         let (client, mut lines) = (self.client(), Vec::new());
         for (path, length) in self.files() {
             if !path.ends_with(".tmp") && !path.contains("/.") {
