@@ -1,6 +1,6 @@
 # Each target installs what it needs. See the README.
 
-.PHONY: simulate demo test lint fuzz release bench package reference setup power-cut soak
+.PHONY: simulate demo test lint limits fuzz release bench package reference setup power-cut soak
 
 demo: setup
 	cargo build --locked
@@ -13,6 +13,10 @@ lint: setup
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	scripts/lint-python
+
+# With the slow tests, which mostly wait.
+limits: setup
+	cargo test --locked --test agent -- --include-ignored --test-threads 6 limits::
 
 fuzz: setup
 	scripts/fuzz

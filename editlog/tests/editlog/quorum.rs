@@ -14,7 +14,13 @@ use crate::support::*;
 /// Numbers stay below 128, so that each is a varint of one byte.
 #[derive(Clone, Copy)]
 enum Answer {
-    Holds { epoch: u8, segment: u8, last_txid: u8 },
+    Holds {
+        epoch: u8,
+        segment: u8,
+        last_txid: u8,
+    },
+    /// Agrees, in replies of this size.
+    Padded(usize),
     Refusal,
     Garbage,
     Silence,
@@ -61,15 +67,17 @@ fn serve(mut stream: TcpStream, state: &Mutex<(Answer, usize)>) -> io::Result<()
             state.0
         };
         let success = |body: &[u8]| [delimited(&[0x08, call, 0x10, 0]), delimited(body)].concat();
-        let reply = match answer {
+        let (answer, size) = if let Answer::Padded(size) = answer { (AGREES, size) } else { (answer, 0) };
+        let mut reply = match answer {
             Answer::Holds { segment, last_txid, .. } if wants_manifest => {
                 success(&[0x0A, 8, 0x0A, 6, 0x08, segment, 0x10, last_txid, 0x18, 1])
             }
             Answer::Holds { epoch, .. } => success(&[0x08, epoch]),
             Answer::Refusal => delimited(&[&[0x08, call, 0x10, 2, 0x2A][..], &delimited(b"no SIMPLE\nstack")].concat()),
             Answer::Garbage => return stream.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n"),
-            Answer::Silence => continue,
+            Answer::Silence | Answer::Padded(_) => continue,
         };
+        reply.extend(vec![0; size.saturating_sub(reply.len())]);
         stream.write_all(&[&(reply.len() as u32).to_be_bytes()[..], &reply].concat())?;
     }
     Ok(())
@@ -143,4 +151,17 @@ fn failures_are_reported_and_the_disk_still_serves() {
     assert!(failures[1].reason.contains("its RPC port"), "{}", failures[1]);
     writer.commit();
     assert_eq!(paths(&mut tailer), ["/last"]);
+}
+
+#[test]
+fn a_reply_over_the_limit_is_no_vote() {
+    const LIMIT: usize = 256 << 10;
+    let nodes = [AGREES, Answer::Padded(LIMIT + 1), Answer::Padded(16 * LIMIT)].map(Node::start);
+    let (_root, _writer, mut tailer) = idle_journal(nodes.each_ref());
+    assert_held_back_until(&mut tailer, |tailer| tailer.peer_failures().len() == 2);
+    assert!(tailer.peer_failures().iter().all(|failure| failure.reason.contains("not a JournalNode's")));
+
+    let nodes = [AGREES, Answer::Padded(LIMIT), LAGS].map(Node::start);
+    let (_root, _writer, mut tailer) = idle_journal(nodes.each_ref());
+    wait_for(|| paths(&mut tailer) == ["/last"]);
 }

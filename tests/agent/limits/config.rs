@@ -43,6 +43,13 @@ edges! {
         sandbox.write("answer", padded("5\n", " ", size));
         drain(&sandbox, 0)
     };
+    #[ignore = "slow"]
+    a_filters_time: "A config filter's time" within 10, 100, "took over 30 s", |seconds| {
+        let filter = "configfilters = f\n configfilters.f.type = external\n configfilters.f.command = sh linger";
+        let sandbox = Sandbox::with_flow(&format!("{filter}\n channels.c1.capacity = ${{f[{seconds}]}}"));
+        sandbox.write("linger", "echo 5; exec sleep $1");
+        drain(&sandbox, 0)
+    };
     escapes: "Text with escapes, such as `hdfs.path`", 100, "is over 16 KiB", |size| {
         let prefix = padded(&"%q".repeat(size / 2), "a", size);
         check(&Sandbox::with_flow(&format!("sinks.k1.hdfs.filePrefix = {prefix}")))

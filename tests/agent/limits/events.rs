@@ -5,8 +5,16 @@ use crate::support::{KEY_HEADER, Sandbox};
 
 /// What a sink keeps for a counter and a tag, and its `.tmp`.
 const ADDED_BYTES: usize = 48 + 4;
+/// What PCRE2's JIT keeps for each round of `(a|b)*`.
+const STACK_BYTES_PER_REPEAT: usize = 32;
 
 edges! {
+    backtracking: "Steps of a search that must backtrack" within 1, 100, "backtracks too much", |steps| {
+        // From each character, a step for each one up to the end. Only the last character matches.
+        search("^(?=a).*?(?:.*?[bc]|!)", "a".repeat((2 * steps).isqrt()) + "!")
+    };
+    a_searchs_stack: "Stack of such a search" within 5, 10, "backtracks too much",
+        |size| search("^(?=a)(a|b)*$", "a".repeat(size / STACK_BYTES_PER_REPEAT));
     a_json_path: "Names in a JSON path", 10_000, "up to 32 names", |count| {
         check(&Sandbox::with_flow(&interceptor("json_extractor", &[("headers.h", &vec!["a"; count].join("."))])))
     };
@@ -17,6 +25,13 @@ edges! {
         sandbox.write("code", padded("//", "x", size));
         check(&sandbox)
     };
+    // A statement and its expression are a level each, and so are a function and its block.
+    expressions: "Depth of a script's expressions", 1000, "maximum complexity", |depth| script(&("- ".repeat(depth - 2) + "1"));
+    expressions_in_a_function: "Depth of expressions in a function", 1000, "maximum complexity",
+        |depth| script(&format!("fn f() {{ {}1 }} f()", "- ".repeat(depth - 4)));
+    // Each round is a step, and so are the loop and its range.
+    steps: "Steps of a script for one event, `maxOperations`", 1_000_000, "Too many operations",
+        |steps| script(&format!("for n in 0..{} {{ continue }}", steps - 2));
     a_string: "A string of a script", 1000, "the script failed", |size| {
         let doublings = format!("let s = `x`; while s.len * 2 <= {size} {{ s += s }}");
         script(&format!("{doublings} if s.len < {size} {{ s += `x` }}"))
@@ -58,6 +73,12 @@ fn interceptor(kind: &str, keys: &[(&str, &str)]) -> String {
         line(&("type", kind)),
         keys.iter().map(line).collect::<String>()
     )
+}
+
+fn search(regex: &str, line: String) -> Fate {
+    let sandbox = Sandbox::with_flow(&interceptor("regex_filter", &[("regex", regex)]));
+    sandbox.write("in/a", line);
+    drain(&sandbox, 1)
 }
 
 fn script(code: &str) -> Fate {

@@ -5,7 +5,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 
 use millrace_editlog::testing::{Edit, write_segment};
 
-use super::{DISCARDS, Fate, drain, padded, run};
+use super::{DISCARDS, Fate, drain, padded, run, spawn};
 use crate::support::Sandbox;
 
 const TAILS: &str = "sources.r1.spoolDir\n sources.r1.pollDelay\n sources.r1.type = taildir
@@ -49,6 +49,18 @@ edges! {
         let fields = vec![r#"{"name":"f","type":"null"}"#; count - 1].join(",");
         container(&format!(r#"{{"type":"record","name":"r","fields":[{fields}]}}"#), 1, b"")
     };
+    a_commands_errors: "A line that exec logs of a command's errors", 10, "xx\"\n", |size| {
+        let sandbox = Sandbox::with_flow(&format!("{DISCARDS}{RUNS_CAT} sources.r1.command = sh say\n sources.r1.logStdErr = true"));
+        let line = "x".repeat(size - 1) + "~";
+        sandbox.write("say", format!("printf {line} >&2"));
+        let mut agent = spawn(&sandbox, &mut sandbox.agent(&[]));
+        agent.wait_for_log("~\"");
+        let log = agent.stop().log;
+        let parts = log.lines().filter_map(|entry| entry.split_once("the command says \"")?.1.strip_suffix('"'));
+        assert_eq!(String::from_iter(parts), line);
+        if log.contains(&line) { Ok(()) } else { Err(log) }
+    };
+    a_tracker_file: "A tracker file", 15, "delivered 2,", tracker;
     a_position_file: "A position file", 2, "no position is taken over", |size| {
         let sandbox = Sandbox::with_flow(&format!("{DISCARDS}{TAILS}"));
         sandbox.write("in/a", "1\n2\n");
@@ -65,6 +77,7 @@ edges! {
         let segment = write_segment(&sandbox.path("in"), 1, [Edit::raw(200, &vec![0; size - 12]), Edit::mkdir("/next", 0)]);
         run(&sandbox, &format!("edits cat in/{}", segment.file_name().unwrap().display()), "/next")
     };
+    an_old_operation: "The same, before layout -56", 4, "length is impossible", old_operation;
 }
 
 const READS_AVRO: &str = "sources.r1.deserializer = AVRO";
@@ -126,4 +139,40 @@ fn flume_log(struck_bytes: usize, headers: usize) -> Fate {
     let (log, records) = (sandbox.path("flume/log-1"), [record(1, &field(1, &event)), record(4, b"")].concat());
     File::options().write(true).open(log).unwrap().write_all_at(&records, 5 + struck_bytes as u64).unwrap();
     run(&sandbox, "channel import c1 --from flume -n a1 -f agent.conf", "imported 1 event")
+}
+
+/// Whether the last record of Flume's tracker file is read, which says that one of two lines is done.
+fn tracker(size: usize) -> Fate {
+    const NAME: &str = "in/.flumespool/.flumespool-main.meta";
+    let sandbox = Sandbox::with_flow(DISCARDS);
+    sandbox.write("in/a", "1\n2\n");
+    let entries = [b"file", sandbox.path("in/a").to_str().unwrap().as_bytes(), b"note"].map(avro_bytes).concat();
+    let (start, end) = ([b"Obj\x01\x04", &entries[..]].concat(), [&[0], &MARKER[..], &block(1, &[4])].concat());
+    // The note is a hole in the file. Sizes from 128 MiB to 16 GiB take five bytes.
+    let note_bytes = size - start.len() - 5 - end.len();
+    sandbox.write(NAME, [start, varint(2 * note_bytes)].concat());
+    File::options()
+        .write(true)
+        .open(sandbox.path(NAME))
+        .unwrap()
+        .write_all_at(&end, (size - end.len()) as u64)
+        .unwrap();
+    drain(&sandbox, 1)
+}
+
+/// Reads past a concatenation that has `size` bytes before its checksum, in layout -55.
+fn old_operation(size: usize) -> Fate {
+    const SOURCE_BYTES: usize = 60_000;
+    let unframed = |edit: Edit, txid| {
+        let record = edit.record(txid);
+        [&record[..1], &record[5..record.len() - 4]].concat()
+    };
+    let sealed = |record: Vec<u8>| [&record[..], &crc32fast::hash(&record).to_be_bytes()].concat();
+    let (room, source) = (size - unframed(Edit::concat("", &[], 0), 1).len(), "s".repeat(SOURCE_BYTES - 2));
+    let large = Edit::concat(&"t".repeat(room % SOURCE_BYTES), &vec![source.as_str(); room / SOURCE_BYTES], 0);
+    let header = [-55, 0].map(i32::to_be_bytes).concat();
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("segment", [header, sealed(unframed(large, 1)), sealed(unframed(Edit::delete("/next", 0), 2))].concat());
+    run(&sandbox, "edits cat segment", "/next")
 }

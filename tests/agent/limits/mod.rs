@@ -1,30 +1,39 @@
 //! The table of `docs/limits.md`. Each figure is read from there, so the table and the binary cannot part.
 
 use std::collections::BTreeSet;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::process::Command;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use serde_json::Value;
 
 use crate::support::{Ended, Process, Sandbox};
 
 /// For each row: a test's name, the row, how many times its limit is far past it, the refusal, and a [`Probe`].
+/// A limit that input cannot meet exactly is tried `within` so many percent on either side.
 macro_rules! edges {
-    ($($test:ident: $row:literal, $far:literal, $refusal:literal, $probe:expr;)*) => {
+    ($($(#[$flag:meta])* $test:ident: $row:literal $(within $percent:literal)?, $far:literal, $refusal:literal, $probe:expr;)*) => {
         pub const ROWS: &[&str] = &[$($row),*];
         $(
             #[test]
+            $(#[$flag])*
             fn $test() {
-                super::assert_edge($row, $far, $refusal, $probe);
+                super::assert_edge(super::limit_of($row), 0 $(+ $percent)?, $far, $refusal, $probe);
             }
         )*
     };
 }
 
+mod channels;
 mod config;
+mod elsewhere;
 mod events;
 mod figures;
 mod files;
+mod kafka;
 mod network;
+mod operating;
 
 const TABLE: &str = include_str!("../../../docs/limits.md");
 const MEMORY_CAP_BYTES: u64 = 2 << 30;
@@ -36,24 +45,33 @@ const DISCARDS: &str = "channels.c1\n channels.c1.type = memory\n sinks.k1.hdfs\
 type Probe = fn(usize) -> Fate;
 type Fate = Result<(), String>;
 
-/// What each row is about, and its limit as a plain number.
+/// What each row is about, and its limit as a plain number: a size in bytes, a time in seconds.
 fn rows() -> impl Iterator<Item = (&'static str, usize)> {
     TABLE.lines().filter(|line| line.starts_with('|')).skip(2).map(|line| {
         let cells: Vec<_> = line.split('|').map(str::trim).collect();
         let (number, unit) = cells[3].split_once(' ').unwrap_or((cells[3], ""));
-        let shift = ["KiB", "MiB"].iter().position(|&known| known == unit).map_or(0, |place| 10 * (place + 1));
-        (cells[2], number.replace(',', "").parse::<usize>().unwrap() << shift)
+        let scale = match unit {
+            "KiB" => 1 << 10,
+            "MiB" => 1 << 20,
+            "minute" | "minutes" => 60,
+            "hour" => 3600,
+            _ => 1,
+        };
+        (cells[2], number.replace(',', "").parse::<usize>().unwrap() * scale)
     })
 }
 
 fn limit_of(row: &str) -> usize {
-    rows().find(|(what, _)| *what == row).unwrap_or_else(|| panic!("the table has no row {row:?}")).1
+    rows()
+        .find(|(what, _)| what.trim_end_matches(" †") == row)
+        .unwrap_or_else(|| panic!("the table has no row {row:?}"))
+        .1
 }
 
-fn assert_edge(row: &str, far: usize, refusal: &str, probe: Probe) {
-    let limit = limit_of(row);
-    probe(limit).unwrap_or_else(|said| panic!("{limit} is refused: {said:.3000}"));
-    for size in [limit + 1, limit * far] {
+fn assert_edge(limit: usize, percent: usize, far: usize, refusal: &str, probe: Probe) {
+    let margin = limit * percent / 100;
+    probe(limit - margin).unwrap_or_else(|said| panic!("{} is refused: {said:.3000}", limit - margin));
+    for size in [limit + margin.max(1), limit * far] {
         let said = probe(size).err().unwrap_or_else(|| panic!("{size} is taken"));
         assert!(said.contains(refusal), "{size} is refused with no {refusal:?}: {said:.3000}");
     }
@@ -95,6 +113,16 @@ fn drain(sandbox: &Sandbox, events: usize) -> Fate {
     run(sandbox, "agent -n a1 -f agent.conf --drain", &format!("delivered {events},"))
 }
 
+/// What `/status` says of the component `name`, in an agent that was started with `--monitor`.
+fn status_of(agent: &mut Process, name: &str) -> Value {
+    let (mut server, mut answer) =
+        (TcpStream::connect(agent.wait_for_log("monitor: listening on ")).unwrap(), String::new());
+    server.write_all(b"GET /status HTTP/1.1\r\nConnection: close\r\n\r\n").unwrap();
+    server.read_to_string(&mut answer).unwrap();
+    let status: Value = serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap();
+    status["components"].as_array().unwrap().iter().find(|part| part["name"] == name).cloned().unwrap_or_default()
+}
+
 /// `text`, and as many of `filler` as make it `size` bytes long.
 fn padded(text: &str, filler: &str, size: usize) -> String {
     [text, &filler.repeat(size - text.len())].concat()
@@ -102,9 +130,13 @@ fn padded(text: &str, filler: &str, size: usize) -> String {
 
 #[test]
 fn every_row_has_a_test_and_only_those_that_are_not_driven_are_marked() {
-    let driven = [config::ROWS, events::ROWS, files::ROWS, network::ROWS].concat();
-    let marked = figures::FIGURES.iter().map(|(row, ..)| format!("{row} †"));
-    let tested: BTreeSet<_> = driven.into_iter().map(str::to_owned).chain(marked).collect();
+    let mut driven =
+        [channels::ROWS, config::ROWS, events::ROWS, files::ROWS, kafka::ROWS, network::ROWS, operating::ROWS].concat();
+    driven.extend(elsewhere::TESTS.iter().map(|(row, ..)| *row));
+    let compared = Vec::from_iter(figures::FIGURES.iter().map(|(row, ..)| *row));
+    assert!(elsewhere::TESTS.iter().all(|(row, ..)| compared.contains(row)), "a figure is tied to nothing");
+    let marked = compared.iter().filter(|row| !driven.contains(row)).map(|row| format!("{row} †"));
+    let tested: BTreeSet<_> = driven.iter().map(|&row| row.to_owned()).chain(marked).collect();
     let listed: BTreeSet<_> = rows().map(|(what, _)| what.to_owned()).collect();
     assert_eq!(listed.len(), rows().count(), "two rows have one name");
     assert_eq!(Vec::from_iter(listed.symmetric_difference(&tested)), [""; 0]);

@@ -1,16 +1,26 @@
 //! Requests and lines from clients. Every server here listens on loopback.
 
-use std::io::{Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use rustix::process::Signal;
 
 use super::files::{avro_bytes, varint};
-use super::{DISCARDS, Fate, judge, padded, run, spawn};
+use super::{DISCARDS, Fate, assert_edge, judge, padded, run, spawn};
 use crate::support::{Process, Sandbox, wait_until};
 
+const HTTP_HEAD: &[u8] = b"POST / HTTP/1.1\r\nContent-Length: 4\r\n\r\n";
+
 edges! {
+    #[ignore = "slow"]
+    a_pause_inside_a_request: "A handshake, request or answer, `requestTimeout`" within 10, 3, "took too long",
+        |seconds| pause("http", HTTP_HEAD, seconds, b"[{}]");
+    #[ignore = "slow"]
+    a_silent_http_client: "Silence of an http client, `idleTimeout`" within 10, 3, "delivered 0,",
+        |seconds| pause("http", b"", seconds, &[HTTP_HEAD, b"[{}]"].concat());
+    an_answer: "The body of an answer to the http sink", 100, "2 connections", answer_the_sink;
     an_http_request: "One request, after inflating", 2, "HTTP/1.1 413", |size| {
         let head = format!("POST / HTTP/1.1\r\nContent-Length: {size}\r\n\r\n");
         let blobs = "http\n sources.r1.handler = org.apache.flume.source.http.BLOBHandler";
@@ -59,8 +69,38 @@ fn server(kind: &str) -> (Sandbox, Process, String) {
 
 /// Whether a source of `kind` makes exactly `events` of what one client sends.
 fn send(kind: &str, parts: &[&[u8]], events: usize) -> Fate {
-    let (_sandbox, mut agent, address) = server(kind);
-    let (mut client, mut answer) = (TcpStream::connect(address).unwrap(), Vec::new());
+    let (_sandbox, agent, address) = server(kind);
+    finish(agent, TcpStream::connect(address).unwrap(), parts, events)
+}
+
+/// Whether an event arrives whose client pauses for `seconds`, or until the source ends that, after `start`.
+fn pause(kind: &str, start: &[u8], seconds: usize, rest: &[u8]) -> Fate {
+    let (_sandbox, agent, address) = server(kind);
+    let mut client = TcpStream::connect(address).unwrap();
+    client.write_all(start).unwrap();
+    // The kernel may lengthen a long timeout by an eighth, and so there is one for each second.
+    client.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+    let is_closed = (0..seconds).any(|_| client.peek(&mut [0]).is_ok());
+    // Syslog keeps the start of the line, so the count of events does not tell.
+    if is_closed && agent.log().contains("took too long") {
+        return Err(agent.log());
+    }
+    client.set_read_timeout(None).unwrap();
+    finish(agent, client, &[rest], 1)
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_pause_inside_a_line() {
+    fn line(kind: &str, seconds: usize) -> Fate {
+        pause(&format!("{kind}\n sources.r1.requestTimeout = 20000"), b"<1>half", seconds, b" a line\n")
+    }
+    assert_edge(20, 20, 9, "took too long", |seconds| line("netcat", seconds));
+    assert_edge(20, 20, 9, "took too long", |seconds| line("syslogtcp", seconds));
+}
+
+fn finish(mut agent: Process, mut client: TcpStream, parts: &[&[u8]], events: usize) -> Fate {
+    let mut answer = Vec::new();
     // A refusal may close the connection at any point.
     _ = parts.iter().try_for_each(|part| client.write_all(part)).and_then(|()| client.shutdown(Shutdown::Write));
     _ = client.read_to_end(&mut answer);
@@ -116,4 +156,29 @@ fn control_clients(count: usize) -> Fate {
     _ = last.write_all(b"\n");
     _ = last.read_to_string(&mut answer);
     if answer.contains("does not know that request") { Ok(()) } else { Err(answer) }
+}
+
+/// Whether the http sink keeps its connection after an answer with a body of `size`. Its events arrive either way.
+fn answer_the_sink(size: usize) -> Fate {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    server.set_nonblocking(true).unwrap();
+    let sandbox = Sandbox::with_flow(&format!(
+        "sinks.k1.hdfs\n sinks.k1.type = http\n sinks.k1.requestTimeout = 170000\n sinks.k1.endpoint = http://{}/",
+        server.local_addr().unwrap()
+    ));
+    sandbox.write("in/a", "~\n~\n");
+    let agent = spawn(&sandbox, &mut sandbox.agent(&["--drain"]));
+    let (mut sizes, mut connections) = (vec![0, size], 0);
+    while !sizes.is_empty() {
+        let (mut client, _) = wait_until("the sink", || server.accept().ok());
+        connections += 1;
+        while BufReader::new(&client).skip_until(b'~').is_ok_and(|read| read > 0)
+            && let Some(size) = sizes.pop()
+        {
+            _ = write!(client, "HTTP/1.1 200 OK\r\nContent-Length: {size}\r\n\r\n")
+                .and_then(|()| client.write_all(&vec![0; size]));
+        }
+    }
+    judge(agent.wait(), "delivered 2,").unwrap();
+    if connections == 1 { Ok(()) } else { Err(format!("{connections} connections")) }
 }

@@ -72,6 +72,32 @@ fn steps_add_up_over_starting_positions() {
 }
 
 #[test]
+fn past_the_steps_of_one_start_another_engine_answers() {
+    let regex = Regex::new("^.*?[bc]").unwrap();
+    let quick = regex.0.program.quick.as_ref().unwrap();
+    // Each character is a step.
+    for (steps, outcome) in [(9_990, Ok(true)), (10_010, Err(LimitExceeded)), (100_000, Err(LimitExceeded))] {
+        let text = "a".repeat(steps) + "b";
+        assert_eq!(quick.find(&mut None, text.as_bytes(), true, 0, &mut [None]), outcome, "{steps}");
+        let mut matcher = regex.matcher();
+        assert_eq!((matcher.find(text.as_bytes()), matcher.group(0)), (Ok(true), Some(0..text.len())));
+    }
+}
+
+#[test]
+fn a_pattern_too_large_for_an_automaton_backtracks() {
+    // Each character is a state of 32 bytes, so 10 MiB hold 327,680.
+    for (thousands, is_linear) in [(320, true), (330, false), (2_000, false)] {
+        let regex = Regex::new(&format!("^(?:a{{10000}}){{{}}}", thousands / 10)).unwrap();
+        assert_eq!(regex.0.program.linear.is_some(), is_linear, "{thousands}");
+        if !is_linear {
+            let text = "a".repeat(thousands * 1000);
+            assert_eq!([&text[1..], &text].map(|text| regex.matcher().find(text.as_bytes())), [Ok(false), Ok(true)]);
+        }
+    }
+}
+
+#[test]
 fn a_long_line_overflows_no_stack() {
     let line = "ab".repeat(50_000);
     for java in ["^(a|b)*$", "^(?=a)(a|b)*$"] {

@@ -1,0 +1,53 @@
+//! The rows whose tests do not read the table: those of a library, and those that set the limit's key.
+
+use std::fs;
+use std::path::Path;
+
+const REGEX: &str = "compat/src/regex/tests/limits.rs";
+const NET: &str = "tests/agent/net/limits.rs";
+
+/// A row, a file, and the test in it that drives the row.
+pub const TESTS: &[(&str, &str, &str)] = &[
+    ("Steps from each starting position", REGEX, "past_the_steps_of_one_start_another_engine_answers"),
+    ("The linear engine's automaton", REGEX, "a_pattern_too_large_for_an_automaton_backtracks"),
+    (
+        "Free disk, `minimumRequiredSpace`",
+        "tests/agent/stops.rs",
+        "sources_wait_at_the_free_space_floor_while_sinks_drain",
+    ),
+    (
+        "Open files of one sink, `hdfs.maxOpenFiles`",
+        "tests/agent/files.rs",
+        "beyond_the_bucket_limit_the_file_used_longest_ago_is_published",
+    ),
+    ("Clients of one port, `maxConnections`", NET, "one_client_too_many_is_closed_until_another_leaves"),
+    (
+        "The same for netcat and syslog, and a pause inside a line",
+        "tests/agent/limits/network.rs",
+        "a_pause_inside_a_line",
+    ),
+    (
+        "Requests of that size under way on one port",
+        NET,
+        "large_requests_share_a_bounded_memory_and_small_ones_still_pass",
+    ),
+    (
+        "The packed list of a partition's open files",
+        "tests/agent/kafka/channel.rs",
+        "more_buckets_than_an_offset_can_list_roll_early",
+    ),
+    ("A JournalNode's reply", "editlog/tests/editlog/quorum.rs", "a_reply_over_the_limit_is_no_vote"),
+    (
+        "Rows of the checkpoints' history",
+        "storage/src/checkpoints.rs",
+        "the_history_is_bounded_and_survives_a_crash_during_a_snapshot",
+    ),
+];
+
+#[test]
+fn each_of_those_tests_exists() {
+    for (row, file, test) in TESTS {
+        let code = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(file)).unwrap();
+        assert!(code.contains(&format!("fn {test}()")), "{row}: {file} has no test `{test}`");
+    }
+}
