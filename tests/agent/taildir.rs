@@ -45,10 +45,29 @@ fn wait_for_lines(sandbox: &Sandbox, lines: u64) {
     wait_for(&format!("{lines} lines"), || sandbox.lines_written("out") as u64 >= lines);
 }
 
-fn deleted_files_held(agent: &Process) -> usize {
+fn inputs_held(agent: &Process) -> Vec<String> {
     let links = fs::read_dir(format!("/proc/{}/fd", agent.id())).unwrap().flatten();
     let targets = links.filter_map(|link| Some(fs::read_link(link.path()).ok()?.to_string_lossy().into_owned()));
-    targets.filter(|target| target.contains("/in/") && target.ends_with("(deleted)")).count()
+    targets.filter(|target| target.contains("/in/")).collect()
+}
+
+fn deleted_files_held(agent: &Process) -> usize {
+    inputs_held(agent).iter().filter(|target| target.ends_with("(deleted)")).count()
+}
+
+#[test]
+fn an_eighth_of_the_allowed_files_stay_open_and_the_rest_are_read_too() {
+    for files in [100, 101, 1000] {
+        let sandbox = tailing(".*", "");
+        (0..files).for_each(|n| append(&sandbox, &n.to_string(), numbered(n..n + 1)));
+        let mut command = std::process::Command::new("sh");
+        command.args(["-c", "ulimit -n 800 && exec \"$0\" agent -n a1 -f agent.conf", env!("CARGO_BIN_EXE_millrace")]);
+        let agent = sandbox.spawn(command.current_dir(sandbox.root()).env("HOME", sandbox.root()));
+        wait_for_lines(&sandbox, files);
+        wait_for("100 open files", || inputs_held(&agent).len() == 100);
+        agent.stop();
+        assert_exact(sandbox.published("out"), 0..files);
+    }
 }
 
 #[test]

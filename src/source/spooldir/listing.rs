@@ -25,7 +25,7 @@ pub fn list(
     let disk = &context.system.disk;
     let [mut include, mut ignore] = [&spool.include, &spool.ignore].map(|regex| regex.as_ref().map(Regex::matcher));
     let tracker = disk.stamp(&spool.tracker).ok();
-    let (mut found, mut is_whole) = (Vec::new(), true);
+    let mut found = Shortlist::default();
     let (mut folders, mut seen_folders) = (vec![PathBuf::new()], HashSet::from([root.to_owned()]));
     let warn = |path: &Path, error| context.reporter.error("listing", format_args!("cannot look at {path:?}: {error}"));
     while let Some(folder) = folders.pop() {
@@ -65,19 +65,36 @@ pub fn list(
                 && is_due(&name, &stamp)
             {
                 found.push((rank(spool.order, &stamp), entry, name));
-                if found.len() == 2 * MAX_LISTED {
-                    found.select_nth_unstable(MAX_LISTED);
-                    found.truncate(MAX_LISTED);
-                    is_whole = false;
-                }
             }
         }
     }
-    found.sort_unstable();
-    if !is_whole {
-        found.truncate(MAX_LISTED);
-    }
+    let (found, is_whole) = found.finish();
     Ok((found.into_iter().map(|(_, _, name)| name).collect(), is_whole))
+}
+
+/// Keeps the least [`MAX_LISTED`] items, in the memory of twice as many.
+#[derive(Default)]
+struct Shortlist<T> {
+    items: Vec<T>,
+    pushed: usize,
+}
+
+impl<T: Ord> Shortlist<T> {
+    fn push(&mut self, item: T) {
+        self.items.push(item);
+        self.pushed += 1;
+        if self.items.len() == 2 * MAX_LISTED {
+            self.items.select_nth_unstable(MAX_LISTED);
+            self.items.truncate(MAX_LISTED);
+        }
+    }
+
+    /// The items in order, and whether they are all.
+    fn finish(mut self) -> (Vec<T>, bool) {
+        self.items.sort_unstable();
+        self.items.truncate(MAX_LISTED);
+        (self.items, self.pushed <= MAX_LISTED)
+    }
 }
 
 /// Flume compares times in milliseconds, and then names.
@@ -86,5 +103,14 @@ fn rank(order: Order, stamp: &FileStamp) -> i64 {
         Order::Oldest => stamp.modified_ns / 1_000_000,
         Order::Youngest => -(stamp.modified_ns / 1_000_000),
         Order::Random => fastrand::i64(..),
+    }
+}
+
+#[test]
+fn a_listing_keeps_the_first_files_up_to_the_limit() {
+    for count in [MAX_LISTED, MAX_LISTED + 1, 5 * MAX_LISTED] {
+        let mut found = Shortlist::default();
+        (0..count).rev().for_each(|item| found.push(item));
+        assert!(found.finish() == (Vec::from_iter(0..MAX_LISTED), count == MAX_LISTED), "{count}");
     }
 }

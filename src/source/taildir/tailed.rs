@@ -94,8 +94,10 @@ impl Tailed {
         let outcome = self.handle.take().map_or_else(open, Ok).and_then(|handle| {
             let outcome = action(&*handle.0, &mut self.cursor)?;
             let limit = MAX_OPEN_FILES.min(context.system.max_open_files / 4);
+            // The source holds one count itself.
+            let is_within_limit = Arc::strong_count(&open_files.0) - 1 <= limit;
             // A file that has left its folder could never be opened again.
-            self.handle = Some(handle).filter(|_| Arc::strong_count(&open_files.0) <= limit || self.missed.is_some());
+            self.handle = Some(handle).filter(|_| is_within_limit || self.missed.is_some());
             Ok(outcome)
         });
         if let Some(error) = outcome.as_ref().err().filter(|error| !is_absent(error)) {

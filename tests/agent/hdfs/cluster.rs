@@ -127,7 +127,7 @@ fn a_header_that_hdfs_refuses_is_rejected_and_a_schema_is_read_from_hdfs() {
     sandbox.write("in/a", "1,good/name\n2,with:colon\n3,.snapshot\n4,../escape\n");
     sandbox.drain().says("delivered 1, dropped 0, rejected 3");
     let [(path, length)] = &testbed.files()[..] else { panic!("not one file") };
-    let container = super::decode::avro_container(&client.read(path).unwrap().read_range(0, *length).unwrap());
+    let container = super::decode::avro_container(&testbed.read(path, *length));
     assert_eq!(container, (schema.to_owned(), 1, b"1,good/name".to_vec()));
 }
 

@@ -80,17 +80,23 @@ impl Testbed {
         listed.into_iter().filter(|file| !file.isdir).map(|file| (file.path, file.length)).collect()
     }
 
-    /// Reads and removes what is published, as a downstream job would. No lease may be left on it.
-    pub fn consume(&self) -> Vec<String> {
+    pub fn read(&self, path: &str, length: usize) -> Vec<u8> {
         // All clients of a process share their DataNode connections, and each connection dies with the client that
         // made it. So one that ended during another's read would fail that read.
         static ONE_READER: Mutex<()> = Mutex::new(());
         let _turn = ONE_READER.lock();
+        let client = self.client();
+        let file = client.read(path).unwrap();
+        file.read_range(0, length).unwrap().to_vec()
+    }
+
+    /// Reads and removes what is published, as a downstream job would. No lease may be left on it.
+    pub fn consume(&self) -> Vec<String> {
         let (client, mut lines) = (self.client(), Vec::new());
         for (path, length) in self.files() {
             if !path.ends_with(".tmp") && !path.contains("/.") {
                 assert!(client.recover_lease(&path).unwrap(), "{path} is published, and still open");
-                lines.extend(decode::lines(&path, &client.read(&path).unwrap().read_range(0, length).unwrap()));
+                lines.extend(decode::lines(&path, &self.read(&path, length)));
                 client.delete(&path, false).unwrap();
             }
         }

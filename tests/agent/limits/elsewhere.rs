@@ -20,6 +20,16 @@ pub const TESTS: &[(&str, &str, &str)] = &[
         "tests/agent/files.rs",
         "beyond_the_bucket_limit_the_file_used_longest_ago_is_published",
     ),
+    (
+        "Files in one listing of a spool folder",
+        "src/source/spooldir/listing.rs",
+        "a_listing_keeps_the_first_files_up_to_the_limit",
+    ),
+    (
+        "Files that one taildir source keeps open",
+        "tests/agent/taildir.rs",
+        "an_eighth_of_the_allowed_files_stay_open_and_the_rest_are_read_too",
+    ),
     ("Clients of one port, `maxConnections`", NET, "one_client_too_many_is_closed_until_another_leaves"),
     (
         "The same for netcat and syslog, and a pause inside a line",
